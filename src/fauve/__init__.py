@@ -1,0 +1,41 @@
+"""Physical parameters, with error bars that can be believed, from spectra, images and functions."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from fauve.version import __version__ as __version__
+
+if TYPE_CHECKING:
+    from fauve.errors import FauveError as FauveError
+    from fauve.fitting.fitter import Fitter as Fitter
+    from fauve.fitting.fitter import fit as fit
+    from fauve.formats import read_grid as read_grid
+    from fauve.formats import read_spectra as read_spectra
+    from fauve.grid import Grid as Grid
+    from fauve.result import Flag as Flag
+    from fauve.result import Result as Result
+    from fauve.spectra import Spectra as Spectra
+
+# Each name is imported on first use, so that the command starts without loading numba or astropy.
+_HOMES = {
+    "FauveError": "errors",
+    "Fitter": "fitting.fitter",
+    "Flag": "result",
+    "Grid": "grid",
+    "Result": "result",
+    "Spectra": "spectra",
+    "fit": "fitting.fitter",
+    "read_grid": "formats",
+    "read_spectra": "formats",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fauve' has no attribute {name!r}")
+    return getattr(import_module(f"fauve.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

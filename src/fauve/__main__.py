@@ -1,0 +1,3 @@
+from fauve.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""What runs many fits: simulating, validating, forecasting, calibrating and checking a grid."""

@@ -1,0 +1,38 @@
+"""The `fauve` command. It parses arguments, calls the library and prints.
+
+Command modules import the library inside their functions, so that `--help` starts at once.
+"""
+
+from typing import Any
+
+import click
+
+from fauve.cli.grid import grid
+from fauve.errors import FauveError, FileError
+from fauve.version import __version__
+
+
+class _Commands(click.Group):
+    """Reports a user's mistake as one line, without a traceback."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except FauveError as error:
+            raise click.ClickException(str(error)) from None
+        except OSError as error:
+            if error.filename is None:
+                raise
+            cause = FileError(
+                error.filename, f"{error.strerror}; check the path and its permissions"
+            )
+            raise click.ClickException(str(cause)) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="fauve")
+def main() -> None:
+    """Physical parameters, with error bars that can be believed, from spectra and images."""
+
+
+main.add_command(grid)

@@ -1,0 +1,8 @@
+"""`fauve grid`."""
+
+import click
+
+
+@click.group()
+def grid() -> None:
+    """Build, describe and check grids of models."""

@@ -1,0 +1,1 @@
+"""The entry points that put a model and a method together."""

@@ -1,0 +1,1 @@
+"""Other people's file formats, as `Spectra` or a `Grid`."""

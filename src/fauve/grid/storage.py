@@ -1,0 +1,92 @@
+"""fauve's own grid file: one versioned HDF5 file. The layout is in docs/grids.md."""
+
+from __future__ import annotations
+
+import json
+from importlib import resources
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+from fauve.catalog import atomic_output
+from fauve.errors import FauveError, FileError
+from fauve.grid.compression import Factors
+
+if TYPE_CHECKING:
+    from fauve.grid.grid import Grid
+
+FORMAT = "fauve grid"
+VERSION = 1
+
+BUNDLED = ("rvs", "rvs-raw")
+"""The bundled grid, with its calibration and without."""
+
+_FACTORS = ("coefficients", "components", "scale")
+_OPTIONAL = ("wavelength", "resolution", "fwhm")
+_SETTINGS = ("names", "units", "medium", "tolerance", "description")
+
+
+def write_grid(grid: Grid, path: str | PathLike[str], *, overwrite: bool) -> None:
+    """Write a grid, whole or not at all."""
+    import h5py
+
+    arrays = {"parameters": grid.parameters, "compression_error": grid.factors.error}
+    arrays |= {name: getattr(grid.factors, name) for name in _FACTORS}
+    arrays |= {name: getattr(grid, name) for name in _OPTIONAL if getattr(grid, name) is not None}
+    if grid.calibration is not None:
+        arrays |= {f"calibration/{name}": a for name, a in grid.calibration.arrays().items()}
+    with atomic_output(path, overwrite=overwrite) as temporary, h5py.File(temporary, "w") as file:
+        file.attrs.update(format=FORMAT, version=VERSION)
+        file.attrs["settings"] = json.dumps({name: getattr(grid, name) for name in _SETTINGS})
+        if grid.calibration is not None:
+            file.attrs["calibration"] = json.dumps(grid.calibration.record)
+        for name, array in arrays.items():
+            file.create_dataset(name, data=array, fletcher32=getattr(array, "size", 0) > 1)
+
+
+def load_grid(path: str | PathLike[str]) -> Grid:
+    """Read a file that `write_grid` wrote."""
+    import h5py
+
+    try:
+        with h5py.File(path, "r") as file:
+            return _read(file)
+    except FauveError as error:
+        raise FileError(path, str(error)) from None
+    except (OSError, KeyError, TypeError, ValueError, IndexError) as error:
+        raise FileError(path, f"the grid is damaged ({error}); copy or build it again") from None
+
+
+def load_bundled(name: str) -> Grid:
+    """Read one of `BUNDLED`."""
+    with resources.as_file(resources.files("fauve.grid") / "data" / "rvs.h5") as path:
+        grid = load_grid(path)
+    return grid.with_calibration(None) if name == "rvs-raw" else grid
+
+
+def _read(file: Any) -> Grid:
+    from fauve.grid.grid import Grid
+
+    if file.attrs.get("format") != FORMAT:
+        raise FauveError("this HDF5 file is not a fauve grid; make one with `fauve grid build`")
+    if (version := file.attrs["version"]) > VERSION:
+        raise FauveError(f"the grid is in format {version}, newer than {VERSION}; upgrade fauve")
+    arrays = {name: _array(file[name]) for name in _FACTORS}
+    factors = Factors(**arrays, error=float(file["compression_error"][()]))
+    optional = {name: _array(file[name]) for name in _OPTIONAL if name in file}
+    settings = json.loads(file.attrs["settings"])
+    grid = Grid(_array(file["parameters"]), factors, **optional, **settings)
+    if "calibration" not in file:
+        return grid
+    from fauve.grid.calibration import Calibration
+
+    learnt = {name: _array(dataset) for name, dataset in file["calibration"].items()}
+    return grid.with_calibration(
+        Calibration(**learnt, record=json.loads(file.attrs["calibration"]))
+    )
+
+
+def _array(dataset: Any) -> Any:
+    """Read a dataset, unless it claims more than the file holds."""
+    if dataset.nbytes > dataset.id.get_storage_size() and dataset.compression is None:
+        raise OSError(f"{dataset.name} claims more data than the file holds")
+    return dataset[()]

@@ -1,0 +1,1 @@
+"""Finding, grouping and fitting the sources of an image."""

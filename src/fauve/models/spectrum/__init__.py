@@ -1,0 +1,1 @@
+"""A gridded spectrum as an instrument sees it."""

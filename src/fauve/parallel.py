@@ -1,0 +1,60 @@
+"""Run blocks of fits on a pool of threads."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from functools import cache
+from numbers import Integral
+from typing import Any, TypeVar
+
+from fauve.errors import FauveError
+
+Block = TypeVar("Block")
+Outcome = TypeVar("Outcome")
+
+
+def count_threads(threads: int | None) -> int:
+    """Return `threads`, or by default the number of CPUs that this process is allowed."""
+    if threads is None:
+        return (
+            len(os.sched_getaffinity(0))
+            if hasattr(os, "sched_getaffinity")
+            else os.cpu_count() or 1
+        )
+    if not isinstance(threads, Integral) or threads < 1:
+        raise FauveError(f"threads is {threads!r}; give a whole number of 1 or more")
+    return int(threads)
+
+
+def split(n_rows: int, largest: int, threads: int) -> list[slice]:
+    """Cut rows into even blocks of at most `largest`, so that every thread has the same work."""
+    rounds = -(-n_rows // (largest * threads))
+    n_blocks = min(rounds * threads, n_rows)
+    return [slice(n_rows * i // n_blocks, n_rows * (i + 1) // n_blocks) for i in range(n_blocks)]
+
+
+def map_blocks(
+    work: Callable[[Block], Outcome], blocks: Sequence[Block], threads: int
+) -> Iterator[Outcome]:
+    """Yield work(block) for each block, in order."""
+    if threads == 1 or len(blocks) <= 1:
+        yield from map(work, blocks)
+        return
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="fauve")
+    try:
+        yield from pool.map(work, blocks)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """Hold BLAS to one thread, so that it neither competes with ours nor rounds differently."""
+    return _controller().limit(limits=1, user_api="blas")
+
+
+@cache
+def _controller() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()

@@ -1,0 +1,1 @@
+"""Estimators that project a spectrum: MATISSE, kernel regression and the nearest model."""

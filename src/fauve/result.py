@@ -1,0 +1,227 @@
+"""`Result`, which every fit returns, and the flags that it carries."""
+
+from __future__ import annotations
+
+import enum
+import html
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import combinations
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fauve.version import __version__
+
+if TYPE_CHECKING:
+    from astropy.table import Table
+
+
+class Flag(enum.IntFlag):
+    """Reasons to distrust a row. A clean fit has none. The bits never change between releases."""
+
+    NOT_CONVERGED = 1
+    AT_EDGE = 2
+    IN_HOLE = 4
+    POOR_FIT = 8
+    TOO_FEW_PIXELS = 16
+    UNCONSTRAINED = 32
+    SECOND_SOLUTION = 64
+    OUTSIDE_CALIBRATION = 128
+    REJECTED = 256
+    NOT_DETECTED = 512
+    ANGLE_UNDETERMINED = 1024
+
+    @property
+    def advice(self) -> str:
+        """What the flag means, and what to do about it."""
+        return " ".join(_ADVICE[flag] for flag in self)
+
+    @property
+    def words(self) -> str:
+        """The flag's name in plain words, such as "at edge, poor fit"."""
+        return ", ".join(str(flag.name).lower().replace("_", " ") for flag in self)
+
+
+_ADVICE = {
+    Flag.NOT_CONVERGED: "The search stopped before it reached a minimum. Try another start.",
+    Flag.AT_EDGE: "A parameter ended on a bound or on the grid's edge. Treat it as a limit.",
+    Flag.IN_HOLE: "Some of the models around the solution are missing, so it is extrapolated.",
+    Flag.POOR_FIT: (
+        "The model does not describe the data, and the errors were widened. Look at the residuals."
+    ),
+    Flag.TOO_FEW_PIXELS: "Too few usable pixels were left. Check the mask and the errors.",
+    Flag.UNCONSTRAINED: (
+        "The data say next to nothing about a parameter. Fix it, or give it a prior."
+    ),
+    Flag.SECOND_SOLUTION: (
+        "A distant solution fits nearly as well, and the errors leave it out. A prior can decide."
+    ),
+    Flag.OUTSIDE_CALIBRATION: (
+        "No reference star is like this one, so the correction fades and the errors were widened."
+    ),
+    Flag.REJECTED: (
+        "The restored spectrum correlates poorly with the observed one. Try maximum likelihood."
+    ),
+    Flag.NOT_DETECTED: "There is no significant source here. Ignore the position and the shape.",
+    Flag.ANGLE_UNDETERMINED: "The source is round within its errors, so its angle means nothing.",
+}
+
+_SHOWN_ROWS = 10
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """The outcome of n fits, one row each, in input order.
+
+    Attributes:
+        names: the m parameters.
+        values: (n, m) best estimates, NaN where no fit was possible.
+        covariance: (n, m, m).
+        chi2: (n,) chi-square, or its equivalent for other likelihoods.
+        dof: (n,) degrees of freedom.
+        flags: (n,) bits of `Flag`, 0 for a clean fit.
+        units: the unit of each parameter or column that has one.
+        source: (n,) columns that say what was fitted, such as `id`, `file` and `ra`.
+        columns: (n,) columns that the fit measured, such as `snr`.
+        arrays: larger things kept on request, such as `model` and `residuals`, each with n rows.
+            They are not written to catalogues.
+        meta: how the fit was made, in values that JSON can hold.
+    """
+
+    names: tuple[str, ...]
+    values: NDArray[np.float64]
+    covariance: NDArray[np.float64]
+    chi2: NDArray[np.float64]
+    dof: NDArray[Any]
+    flags: NDArray[Any]
+    units: Mapping[str, str] = field(default_factory=dict)
+    source: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    columns: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    arrays: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    meta: Mapping[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def errors(self) -> NDArray[np.float64]:
+        """(n, m) one-sigma errors."""
+        return np.sqrt(np.diagonal(self.covariance, axis1=1, axis2=2))
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        """Return a column of the catalogue, such as "teff" or "teff_error", or one of `arrays`."""
+        everything = {**self.to_dict(), **self.arrays}
+        if name not in everything:
+            raise KeyError(f"no column {name!r}; choose from {', '.join(everything)}")
+        return everything[name]
+
+    def flagged(self, flag: Flag) -> NDArray[np.bool_]:
+        """Return which rows carry any bit of `flag`."""
+        return (self.flags & int(flag)) != 0
+
+    def select(self, rows: Any) -> Result:
+        """Return the rows picked by a number, a slice, a mask or a list."""
+        rows = np.atleast_1d(np.arange(len(self))[rows])
+        changes = {name: getattr(self, name)[rows] for name in _ROW_FIELDS}
+        for name in _ROW_MAPPINGS:
+            changes[name] = {key: array[rows] for key, array in getattr(self, name).items()}
+        return replace(self, **changes)
+
+    @staticmethod
+    def concatenate(parts: Sequence[Result]) -> Result:
+        """Join results that have the same columns, end to end."""
+        changes: dict[str, Any] = {
+            name: np.concatenate([getattr(part, name) for part in parts]) for name in _ROW_FIELDS
+        }
+        for name in _ROW_MAPPINGS:
+            mappings = [getattr(part, name) for part in parts]
+            changes[name] = {key: np.concatenate([m[key] for m in mappings]) for key in mappings[0]}
+        return replace(parts[0], **changes)
+
+    def to_dict(self) -> dict[str, NDArray[Any]]:
+        """Return the catalogue's columns, in order."""
+        fitted = {}
+        for i, name in enumerate(self.names):
+            fitted[name] = self.values[:, i]
+            fitted[f"{name}_error"] = self.errors[:, i]
+        for (i, first), (j, second) in combinations(enumerate(self.names), 2):
+            fitted[f"cov_{first}_{second}"] = self.covariance[:, i, j]
+        fitted |= {"chi2": self.chi2, "dof": self.dof, **self.columns, "flags": self.flags}
+        source = {f"input_{key}" if key in fitted else key: v for key, v in self.source.items()}
+        return source | fitted
+
+    def column_units(self) -> dict[str, str]:
+        """Return the unit of each column of the catalogue that has one."""
+        units = dict(self.units)
+        for name in self.names:
+            for suffix in ("error", "noise_error", "lower", "upper"):
+                units[f"{name}_{suffix}"] = units.get(name, "")
+        for first, second in combinations(self.names, 2):
+            factors = (self.units.get(first), self.units.get(second))
+            units[f"cov_{first}_{second}"] = " ".join(filter(None, factors))
+        return {name: units[name] for name in self.to_dict() if units.get(name)}
+
+    def provenance(self) -> dict[str, Any]:
+        """Return what a catalogue records about how it was made."""
+        return {"version": __version__, "parameters": list(self.names), **self.meta}
+
+    def to_table(self) -> Table:
+        """Return the catalogue as an astropy table, with units."""
+        from astropy.table import Table
+
+        return Table(self.to_dict(), units=self.column_units(), meta=self.provenance())
+
+    def write(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
+        """Write the catalogue as FITS, Parquet, ECSV or CSV, according to the suffix."""
+        from fauve.catalog import write_catalog
+
+        write_catalog(
+            path, self.to_dict(), self.column_units(), self.provenance(), overwrite=overwrite
+        )
+
+    def _cells(self) -> list[list[str]]:
+        """Return a heading and the first rows as text."""
+        heading = [f"{n} [{self.units[n]}]" if self.units.get(n) else n for n in self.names]
+        cells = [["id", *heading, "chi2/dof", "flags"]]
+        for row in range(min(len(self), _SHOWN_ROWS)):
+            label = self.source["id"][row] if "id" in self.source else row
+            measured = map(_plus_or_minus, self.values[row], self.errors[row])
+            reduced = f"{self.chi2[row] / self.dof[row]:.2f}" if self.dof[row] > 0 else "-"
+            cells.append([str(label), *measured, reduced, Flag(int(self.flags[row])).words])
+        return cells
+
+    def _footer(self) -> str:
+        shown = f", the first {_SHOWN_ROWS} shown" if len(self) > _SHOWN_ROWS else ""
+        fits = "fit" if len(self) == 1 else "fits"
+        return f"{len(self):,} {fits}, {np.count_nonzero(self.flags):,} flagged{shown}"
+
+    def __repr__(self) -> str:
+        cells = self._cells()
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+        return "\n".join([*lines, self._footer()])
+
+    def _repr_html_(self) -> str:
+        rows = (
+            "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row)
+            for tag, row in zip(["th"] + ["td"] * _SHOWN_ROWS, self._cells(), strict=False)
+        )
+        return f"<table><tr>{'</tr><tr>'.join(rows)}</tr></table><p>{self._footer()}</p>"
+
+
+_ROW_FIELDS = ("values", "covariance", "chi2", "dof", "flags")
+_ROW_MAPPINGS = ("source", "columns", "arrays")
+
+
+def _plus_or_minus(value: float, error: float) -> str:
+    """Format a value down to the second digit of its error."""
+    if not np.isfinite(value):
+        return "-"
+    if not 1e-7 < error < 1e6:
+        return f"{value:.6g} ± {error:.2g}"
+    decimals = max(0, 1 - int(np.floor(np.log10(error))))
+    return f"{value:.{decimals}f} ± {error:.{decimals}f}"

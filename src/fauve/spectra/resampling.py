@@ -1,0 +1,103 @@
+"""Smooth and resample flux in one banded linear step."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fauve.jit import Array, kernel, step
+
+STENCIL = 6
+"""Pixels in the interpolating polynomial."""
+
+REACH = 4.0
+"""Sigmas out to which a Gaussian is summed."""
+
+# A Gaussian narrower than this many pixels cannot be summed on them, so it is integrated exactly
+# against the interpolating polynomial, with the three-point Gauss-Hermite rule.
+_NARROW = 0.7
+_HERMITE = ((-(3**0.5), 1 / 6), (0.0, 2 / 3), (3**0.5, 1 / 6))
+
+
+class Resampling(NamedTuple):
+    """New pixel i is the sum over j of taps[i, j] x old pixel (first[i] + j)."""
+
+    first: Array
+    taps: Array
+
+    def __call__(self, flux: Array) -> Array:
+        """Resample (n, old pixels) to float32 (n, new pixels)."""
+        return _apply(np.ascontiguousarray(flux, np.float32), self.first, self.taps)
+
+
+def resampling(old: Array, new: Array, sigma: Array | float = 0.0) -> Resampling:
+    """Plan the move from rising coordinates `old` to `new`, through a Gaussian of width `sigma`.
+
+    All three share a unit, and `sigma` may differ for each new pixel. With no smoothing this is
+    interpolation, which leaves coinciding pixels unchanged. Beyond the ends, the end value holds.
+    """
+    old = np.array(old, np.float64)
+    new = np.clip(new, old[0], old[-1])
+    sigma = np.broadcast_to(sigma, new.shape).astype(np.float64)
+    above = np.searchsorted(old, new)
+    low = np.minimum(np.searchsorted(old, new - REACH * sigma), above - STENCIL // 2)
+    high = np.maximum(np.searchsorted(old, new + REACH * sigma), above + STENCIL // 2)
+    width = min(int((high - low).max()), len(old))
+    first = np.clip(low, 0, len(old) - width)
+    taps = np.zeros((len(new), width), np.float32)
+    _fill_taps(old, np.gradient(old), new, sigma, above, first, taps)
+    return Resampling(first, taps)
+
+
+@kernel
+def _fill_taps(
+    old: Array, spacing: Array, new: Array, sigma: Array, above: Array, first: Array, taps: Array
+) -> None:
+    size = min(STENCIL, len(old))
+    for i in range(len(new)):
+        if sigma[i] > _NARROW * spacing[above[i]]:
+            _gaussian(old[first[i] :], spacing[first[i] :], new[i], sigma[i], taps[i])
+            continue
+        start = min(max(above[i] - STENCIL // 2, 0), len(old) - size)
+        for offset, weight in _HERMITE:
+            point = new[i] + offset * sigma[i]
+            add_interpolation(old[start : start + size], point, weight, taps[i, start - first[i] :])
+
+
+@step
+def _gaussian(old: Array, spacing: Array, centre: float, sigma: float, taps: Array) -> None:
+    total = 0.0
+    for j in range(len(taps)):
+        distance = (old[j] - centre) / sigma
+        taps[j] = spacing[j] * np.exp(-0.5 * distance**2) if abs(distance) < REACH else 0.0
+        total += taps[j]
+    for j in range(len(taps)):
+        taps[j] /= total
+
+
+@step
+def add_interpolation(nodes: Array, point: float, weight: float, taps: Array) -> None:
+    """Add `weight` times the Lagrange weights that interpolate from `nodes` to `point`."""
+    for j in range(len(nodes)):
+        numerator, denominator = weight, 1.0
+        for k in range(len(nodes)):
+            if k != j:
+                numerator *= point - nodes[k]
+                denominator *= nodes[j] - nodes[k]
+        taps[j] += numerator / denominator
+
+
+@kernel
+def _apply(flux: Array, first: Array, taps: Array) -> Array:
+    resampled = np.empty((len(flux), len(first)), np.float32)
+    for row in range(len(flux)):
+        _apply_to_row(flux[row], first, taps, resampled[row])
+    return resampled
+
+
+@step
+def _apply_to_row(flux: Array, first: Array, taps: Array, resampled: Array) -> None:
+    for i in range(len(first)):
+        window, total = flux[first[i] :], np.float32(0)
+        for j in range(taps.shape[1]):
+            total += taps[i, j] * window[j]
+        resampled[i] = total

@@ -1,0 +1,1 @@
+"""Many files: chunks, workers, resuming and Dask."""
