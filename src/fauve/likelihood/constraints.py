@@ -31,18 +31,18 @@ def constrain(
     """
     constraints = Constraints.none(n, len(names))
     lower, upper, mean, precision = constraints
-    for name, pair in (bounds or {}).items():
+    for name, pair in _items(bounds, "bounds"):
         j = _index(names, name, "bounds")
         low, high = _pair(pair, n, f"the bounds of {name}", "(lowest, highest)")
         if (low > high).any():
             raise FauveError(f"the bounds of {name} are reversed; give (lowest, highest)")
         lower[:, j], upper[:, j] = np.fmax(low, -np.inf), np.fmin(high, np.inf)
-    for name, value in (fixed or {}).items():
+    for name, value in _items(fixed, "fixed"):
         j = _index(names, name, "fixed")
         value = _column(value, n, f"the fixed value of {name}")
         given = np.isfinite(value)
         lower[given, j] = upper[given, j] = value[given]
-    for name, pair in (priors or {}).items():
+    for name, pair in _items(priors, "priors"):
         j = _index(names, name, "priors")
         centre, sigma = _pair(pair, n, f"the prior on {name}", "(mean, sigma)")
         if (sigma <= 0).any():
@@ -53,6 +53,12 @@ def constrain(
         np.clip(lower, limits[0], limits[1], out=lower)
         np.clip(upper, limits[0], limits[1], out=upper)
     return constraints
+
+
+def _items(given: Mapping[str, Any] | None, setting: str) -> list[tuple[str, Any]]:
+    if not isinstance(given, Mapping | None):
+        raise FauveError(f"give {setting} by name, in a dictionary")
+    return list((given or {}).items())
 
 
 def _index(names: Sequence[str], name: str, setting: str) -> int:

@@ -10,6 +10,7 @@ import numpy as np
 
 from fauve.jit import Array, kernel, step
 from fauve.likelihood.cholesky import factorise, solve
+from fauve.likelihood.givens import add_equation, substitute
 from fauve.likelihood.model import Constraints, Model, Solution, Stopping
 
 # The search starts undamped, as Gauss-Newton, and takes up this damping at its first failure.
@@ -19,6 +20,10 @@ _MOST_DAMPING = 1e16
 # A step that gains this share of what it promised shows that the linear model can be trusted.
 _GOOD_GAIN = 0.75
 _POOR_GAIN = 0.25
+
+# This much curvature across its range keeps a parameter that has no effect from leaping between
+# its bounds.
+_STIFFNESS = 0.1
 
 
 class _Search(NamedTuple):
@@ -33,6 +38,18 @@ class _Search(NamedTuple):
     converged: Array
 
 
+class _Roots(NamedTuple):
+    """What steps by QR need besides: R, where R^T R is the system, at the trials and at `best`.
+
+    Damping is in proportion to `steepest`, the largest curvature yet met in each parameter, so
+    that a parameter whose effect fades does not run away (Moré 1978).
+    """
+
+    trial: Array
+    best: Array
+    steepest: Array
+
+
 def minimise(
     model: Model,
     start: Array,
@@ -40,10 +57,14 @@ def minimise(
     *,
     rows: Array | None = None,
     stopping: Stopping | None = None,
+    damping: float = 0.0,
+    path: list[Array] | None = None,
 ) -> Solution:
     """Minimise chi-square from (n, m) starting values.
 
-    Search i works on the model's problem rows[i], so several searches can share a problem.
+    Search i works on the model's problem rows[i], so several searches can share a problem. An
+    initial `damping` makes the first steps cautious. The (n, m) best points of each round are
+    appended to `path`.
     """
     n, m = start.shape
     rows = np.arange(n) if rows is None else rows
@@ -54,18 +75,28 @@ def minimise(
         trial=trial,
         chi2=np.full(n, np.inf),
         system=np.zeros((n, m + 1, m + 1)),
-        damping=np.zeros(n),
+        damping=np.full(n, damping),
         promised=np.zeros(n),
         converged=np.zeros(n, bool),
     )
+    roots = None
+    if model.by_qr:
+        roots = _Roots(np.zeros_like(search.system), np.zeros_like(search.system), np.zeros((n, m)))
+    tolerances = float(stopping.tolerance), float(stopping.relative)
     evaluations = np.zeros(n, np.int64)
     active = np.arange(n)
     for evaluation in range(1, stopping.most_evaluations + 1):
         if not len(active):
             break
-        systems = model.normal_equations(rows[active], trial.take(active, axis=0))
+        points = rows[active], trial.take(active, axis=0)
+        systems = model.normal_equations(*points)
+        if roots is not None:
+            root = np.linalg.qr(model.linearise(*points).swapaxes(1, 2), mode="r")
+            roots.trial[active, : root.shape[1]] = root
         evaluations[active] = evaluation
-        active = _advance(active, systems, search, constraints, stopping.tolerance)
+        active = _advance(active, systems, search, roots, constraints, *tolerances)
+        if path is not None:
+            path.append(search.best.copy())
     return Solution(
         search.best, search.chi2, search.system[:, :m, :m], search.converged, evaluations
     )
@@ -73,18 +104,29 @@ def minimise(
 
 @kernel
 def _advance(
-    active: Array, systems: Array, search: _Search, constraints: Constraints, tolerance: float
+    active: Array,
+    systems: Array,
+    search: _Search,
+    roots: _Roots | None,
+    constraints: Constraints,
+    absolute: float,
+    relative: float,
 ) -> Array:
-    """Judge each trial, and propose the next. Return the searches that go on."""
+    """Judge each trial, and propose the next. Return the searches that go on.
+
+    Where `roots` is None, numba compiles none of the code that uses it.
+    """
     m = search.best.shape[1]
-    matrix, vectors, free = np.empty((m, m)), np.empty((3, m)), np.empty(m, np.int64)
+    matrix, vectors, free = np.empty((m, m + 1)), np.empty((3, m + 1)), np.empty(m, np.int64)
     going_on, count = np.empty_like(active), 0
     for slot, i in enumerate(active):
-        gain = _judge(systems[slot], i, search, constraints)
+        gain = _judge(systems[slot], i, search, roots, constraints)
         if not np.isfinite(search.chi2[i]):
             continue
+        tolerance = absolute + relative * abs(search.chi2[i])
+        stiffness = 10 * tolerance if relative else _STIFFNESS
         while True:
-            promised = _propose(i, search, constraints, matrix, vectors, free)
+            promised = _propose(i, search, roots, constraints, stiffness, matrix, vectors, free)
             if promised < -tolerance and search.damping[i] < _MOST_DAMPING:
                 search.damping[i] = max(10 * search.damping[i], _FIRST_DAMPING)
             elif promised < tolerance and search.damping[i] > 0 and gain > _GOOD_GAIN:
@@ -98,14 +140,16 @@ def _advance(
             count += 1
         elif promised > -tolerance:
             search.converged[i] = True
-            search.chi2[i] = max(search.chi2[i] - promised, 0.0)
+            search.chi2[i] -= min(promised, abs(search.chi2[i]))
             for j in range(m):
                 search.best[i, j] = search.trial[i, j]
     return going_on[:count]
 
 
 @step
-def _judge(system: Array, i: int, search: _Search, constraints: Constraints) -> float:
+def _judge(
+    system: Array, i: int, search: _Search, roots: _Roots | None, constraints: Constraints
+) -> float:
     """Keep the trial if it is better, and adapt the damping. Return gained / promised."""
     m = len(system) - 1
     chi2 = system[m, m]
@@ -113,52 +157,71 @@ def _judge(system: Array, i: int, search: _Search, constraints: Constraints) -> 
         chi2 += constraints.precision[i, j] * (search.trial[i, j] - constraints.mean[i, j]) ** 2
         if not np.isfinite(system[j, j]):
             chi2 = np.inf
+    # A narrow valley needs far less damping than a search by the normal equations can use.
+    least = _FIRST_DAMPING if roots is None or search.damping[i] == 0 else 0.0
     if not chi2 < search.chi2[i]:
-        search.damping[i] = max(10 * search.damping[i], _FIRST_DAMPING)
+        search.damping[i] = max(10 * search.damping[i], least)
         return 0.0
     gain = (search.chi2[i] - chi2) / search.promised[i]
     if gain > _GOOD_GAIN:
         search.damping[i] /= 5
     elif gain < _POOR_GAIN:
-        search.damping[i] = max(3 * search.damping[i], _FIRST_DAMPING)
+        search.damping[i] = max(3 * search.damping[i], least)
     search.chi2[i] = chi2
     for j in range(m + 1):
         for k in range(m + 1):
             search.system[i, j, k] = system[j, k]
+            if roots is not None:
+                roots.best[i, j, k] = roots.trial[i, j, k]
     for j in range(m):
         search.best[i, j] = search.trial[i, j]
+        if roots is not None:
+            roots.steepest[i, j] = max(roots.steepest[i, j], system[j, j])
     return gain
 
 
 @step
 def _propose(
-    i: int, search: _Search, constraints: Constraints, matrix: Array, vectors: Array, free: Array
+    i: int,
+    search: _Search,
+    roots: _Roots | None,
+    constraints: Constraints,
+    stiffness: float,
+    matrix: Array,
+    vectors: Array,
+    free: Array,
 ) -> float:
     """Set the next trial to the damped step within the bounds. Return the fall that it promises."""
     best, trial, system = search.best[i], search.trial[i], search.system[i]
     lower, upper, precision = constraints.lower[i], constraints.upper[i], constraints.precision[i]
-    gradient, diagonal, move = vectors[0], vectors[1], vectors[2]
+    gradient, added, move = vectors[0], vectors[1], vectors[2]
     m, n_free = len(best), 0
     for j in range(m):
         trial[j] = best[j]
         gradient[j] = system[m, j] - precision[j] * (best[j] - constraints.mean[i, j])
-        # The last term keeps a parameter that has no effect from leaping between its bounds.
-        diagonal[j] = (system[j, j] + precision[j]) * (1 + search.damping[i])
-        diagonal[j] += 0.1 / (upper[j] - lower[j]) ** 2
+        curvature = system[j, j] if roots is None else roots.steepest[i, j]
+        added[j] = precision[j] + search.damping[i] * (curvature + precision[j])
+        added[j] += stiffness / (upper[j] - lower[j]) ** 2
         if (best[j] > lower[j] or gradient[j] > 0) and (best[j] < upper[j] or gradient[j] < 0):
             free[n_free] = j
             n_free += lower[j] < upper[j]
     while n_free:
-        _solve_free(system, gradient, diagonal, best, trial, free[:n_free], matrix, move)
+        if roots is None:
+            _solve_free(system, gradient, added, best, trial, free[:n_free], matrix, move)
+        else:
+            pulls = gradient, system[m], added
+            _solve_free_by_qr(roots.best[i], pulls, best, trial, free[:n_free], matrix, move)
         if not _pin_first_to_leave(best, trial, lower, upper, free[:n_free], move):
             break
         n_free -= 1
     promised = 0.0
     for j in range(m):
-        pull = 2 * gradient[j] - precision[j] * (trial[j] - best[j])
+        moved, row = trial[j] - best[j], system[j] if roots is None else roots.best[i, j]
+        change = 0.0
         for k in range(m):
-            pull -= system[j, k] * (trial[k] - best[k])
-        promised += pull * (trial[j] - best[j])
+            change += row[k] * (trial[k] - best[k])
+        promised += moved * (2 * gradient[j] - precision[j] * moved)
+        promised -= change * (moved if roots is None else change)
     return promised
 
 
@@ -166,7 +229,7 @@ def _propose(
 def _solve_free(
     system: Array,
     gradient: Array,
-    diagonal: Array,
+    added: Array,
     best: Array,
     trial: Array,
     free: Array,
@@ -181,9 +244,36 @@ def _solve_free(
                 move[a] -= system[j, k] * (trial[k] - best[k])
         for b in range(a):
             matrix[a, b] = system[j, free[b]]
-        matrix[a, a] = diagonal[j]
+        matrix[a, a] = system[j, j] + added[j]
     factorise(matrix, len(free))
     solve(matrix, move, len(free))
+
+
+@step
+def _solve_free_by_qr(
+    root: Array,
+    pulls: tuple[Array, Array, Array],
+    best: Array,
+    trial: Array,
+    free: Array,
+    triangle: Array,
+    move: Array,
+) -> None:
+    """Do as `_solve_free` does, without ever squaring the Jacobian."""
+    gradient, from_data, added = pulls
+    size, m = len(free), len(best)
+    for a, j in enumerate(free):
+        for b in range(size):
+            triangle[a, b] = added[j] ** 0.5 if a == b else 0.0
+        triangle[a, size] = (gradient[j] - from_data[j]) / triangle[a, a] if added[j] else 0.0
+    for row in root[:m]:
+        for a, j in enumerate(free):
+            move[a] = row[j]
+        move[size] = row[m]
+        for k in range(m):
+            move[size] -= row[k] * (trial[k] - best[k])
+        add_equation(triangle, move, size)
+    substitute(triangle, move, size)
 
 
 @step

@@ -18,10 +18,13 @@ class Stopping:
     Attributes:
         tolerance: the search has converged when its next step promises a smaller fall in
             chi-square than this. That step is still taken.
+        relative: this share of chi-square is added to the tolerance, which makes the search
+            independent of the scale of the errors.
         most_evaluations: it gives up after this many.
     """
 
     tolerance: float = 0.01
+    relative: float = 0.0
     most_evaluations: int = 50
 
 
@@ -30,9 +33,15 @@ class Model(ABC):
 
     Methods take `rows`, (k,) numbers of the problems that are asked about, and their (k, m)
     `parameters`. A row's answer never depends on which other rows are asked about.
+
+    Attributes:
+        stopping: when a search ends.
+        by_qr: find steps by QR, not from the normal equations. That is slower, but loses half as
+            many digits, and so can follow long narrow valleys.
     """
 
     stopping = Stopping()
+    by_qr = False
 
     @abstractmethod
     def linearise(self, rows: Array, parameters: Array) -> Array:
@@ -50,6 +59,10 @@ class Model(ABC):
         """
         design = self.linearise(rows, parameters).astype(np.float64, copy=False)
         return design @ design.swapaxes(1, 2)
+
+    def misfit(self, rows: Array, parameters: Array) -> Array:
+        """Return (k,) chi-square. A model may override this to spare the derivatives."""
+        return self.normal_equations(rows, parameters)[:, -1, -1]
 
 
 class Constraints(NamedTuple):
@@ -76,6 +89,10 @@ class Constraints(NamedTuple):
     def fixed(self) -> Array:
         """(n, m) true where a parameter cannot move."""
         return self.lower == self.upper
+
+    def penalty(self, parameters: Array) -> Array:
+        """Return (n,) what the priors add to chi-square."""
+        return (self.precision * (parameters - self.mean) ** 2).sum(axis=1)
 
     def at_bound(self, parameters: Array) -> Array:
         """Return (n, m), true where a parameter that could move lies on a bound."""
