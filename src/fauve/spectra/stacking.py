@@ -69,6 +69,18 @@ def join_arms(arms: Sequence[Spectra]) -> Spectra:
     )
 
 
+def join_by_id(spectra: Spectra) -> Spectra:
+    """Join the rows that share an id as the arms of one object, in order of first appearance."""
+    if spectra.ids is None:
+        raise FauveError("the spectra have no ids to join them by; give them `ids`")
+    groups: dict[str, list[int]] = {}
+    for row, name in enumerate(spectra.ids.tolist()):
+        groups.setdefault(name, []).append(row)
+    if len(groups) == len(spectra):
+        return spectra
+    return concatenate([join_arms([spectra[row] for row in rows]) for rows in groups.values()])
+
+
 def _in_common_terms(parts: Sequence[Spectra]) -> list[Spectra]:
     """Express every part in the first one's medium, and all widths in one way."""
     for name in ("wavelength", "medium"):

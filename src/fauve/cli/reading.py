@@ -1,0 +1,88 @@
+"""The options that every command which reads spectra shares."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+Command = Callable[..., Any]
+
+
+def _bits(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
+    try:
+        return None if text is None else int(text, 0)
+    except ValueError:
+        raise click.BadParameter("give a sum of bits, such as 20735 or 0x50ff") from None
+
+
+def _lags(_context: click.Context, _option: click.Parameter, text: str | None) -> Any:
+    try:
+        return None if text is None else tuple(map(float, text.split(",")))
+    except ValueError:
+        raise click.BadParameter("give numbers with commas between, such as 0.5,0.1") from None
+
+
+def _names(_context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> Any:
+    return tuple(name.strip() for text in texts for name in text.split(",") if name.strip())
+
+
+def _roles(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
+    pairs = [entry.partition("=") for entry in _names(context, option, texts)]
+    if not all(name for _, _, name in pairs):
+        raise click.BadParameter("give ROLE=NAME or ROLE=NUMBER, such as flux=2")
+    return tuple((role.strip(), name.strip()) for role, _, name in pairs)
+
+
+_POSITIVE = click.FloatRange(0, min_open=True)
+
+_OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
+    "medium": (
+        "Whether the wavelengths are in air or in vacuum.",
+        {"type": click.Choice(["air", "vacuum"], case_sensitive=False)},
+    ),
+    "resolution": ("The spectra's resolving power.", {"type": _POSITIVE, "metavar": "R"}),
+    "fwhm": (
+        "Or the width of their line-spread function.",
+        {"type": _POSITIVE, "metavar": "ANGSTROM"},
+    ),
+    "unit": ("The unit of their wavelengths, such as nm.", {"metavar": "UNIT"}),
+    "mask_bits": (
+        "The bits of their mask that reject a pixel, such as 0x50ff. 0 ignores the mask.",
+        {"callback": _bits, "metavar": "BITS"},
+    ),
+    "correlation": (
+        "Of their noise at lags 1, 2, ..., such as 0.5,0.1. 0 makes it independent.",
+        {"callback": _lags, "metavar": "LAGS"},
+    ),
+    "barycentric": (
+        "To add to measured velocities, in place of the header's correction.",
+        {"type": float, "metavar": "KM/S"},
+    ),
+    "columns": (
+        "Which column is the wavelength, flux, error, ivar, variance, mask or id. Repeatable.",
+        {"callback": _roles, "multiple": True, "metavar": "ROLE=NAME"},
+    ),
+    "carry": (
+        "A column or header key to copy into the catalogue. Repeatable.",
+        {"callback": _names, "multiple": True, "metavar": "NAME"},
+    ),
+}
+
+
+def reading_options(command: Command) -> Command:
+    """Add the reading options, and pass those that were given as one dictionary, `reading`.
+
+    It suits both `read_spectra(source, **reading)` and `ReadOptions(**reading)`.
+    """
+
+    @functools.wraps(command)
+    def gathered(*arguments: Any, **options: Any) -> Any:
+        given = {name: options.pop(name) for name in _OPTIONS}
+        reading = {name: value for name, value in given.items() if value not in (None, ())}
+        return command(*arguments, reading=reading, **options)
+
+    for name, (description, settings) in reversed(_OPTIONS.items()):
+        flag = "--column" if name == "columns" else f"--{name.replace('_', '-')}"
+        click.option(flag, name, help=description, **settings)(gathered)
+    return gathered

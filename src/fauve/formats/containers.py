@@ -1,0 +1,139 @@
+"""Recognise the kind of a file from its first bytes, unpack it, and open what is inside."""
+
+import gzip
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from typing import IO, cast
+from zipfile import ZipFile
+
+from fauve.errors import FauveError
+from fauve.formats.failures import NoSpectrum
+from fauve.formats.fits.hdus import Hdu, read_hdus
+from fauve.formats.hdf5 import hdf5_sheets
+from fauve.formats.npz import is_npz, npz_sheet
+from fauve.formats.parquet import parquet_sheet
+from fauve.formats.sheet import Sheet
+from fauve.formats.text import text_sheets
+from fauve.formats.votable import votable_sheets
+
+Part = Sheet | list[Hdu]
+"""A table, a group of arrays, or a whole FITS file."""
+
+MOST_UNPACKED = 32 << 30
+"""Bytes of a compressed binary file, which has to be unpacked to a temporary one."""
+
+_SIGNATURES = {
+    b"SIMPLE  =": "fits",
+    b"\x89HDF\r\n": "hdf5",
+    b"PAR1": "parquet",
+    b"PK\x03\x04": "zip",
+    b"PK\x05\x06": "zip",
+    b"\x1f\x8b": "gzip",
+    b"<?xml": "votable",
+    b"<VOTABLE": "votable",
+}
+_IN_MEMORY = 64 << 20
+_MOST_WRAPPINGS = 3
+
+
+def kind_of(file: IO[bytes]) -> str:
+    """Return "fits", "hdf5", "parquet", "zip", "gzip", "votable" or "text"."""
+    start = file.read(16).removeprefix(b"\xef\xbb\xbf")
+    file.seek(0)
+    return next((kind for mark, kind in _SIGNATURES.items() if start.startswith(mark)), "text")
+
+
+def has_row_access(path: Path) -> bool:
+    """Tell whether any row of a file can be reached without decoding those before it."""
+    with path.open("rb") as file:
+        if (kind := kind_of(file)) != "zip":
+            return kind in ("fits", "hdf5", "parquet")
+        archive = ZipFile(file)
+        return is_npz(archive) and not any(info.compress_type for info in archive.filelist)
+
+
+def open_parts(path: Path) -> Iterator[tuple[str, Part]]:
+    """Yield each part of a file, with the name of the file or member that holds it.
+
+    A part can be read only until the next is asked for.
+    """
+    with path.open("rb") as file:
+        yield from _parts(file, str(path), 0)
+
+
+def _parts(file: IO[bytes], name: str, depth: int) -> Iterator[tuple[str, Part]]:
+    """`depth` counts the compressions that `file` is read through."""
+    kind = kind_of(file)
+    if depth > _MOST_WRAPPINGS:
+        raise FauveError("this holds archives inside archives; unpack it first")
+    if kind == "gzip":
+        yield from _parts(cast("IO[bytes]", gzip.GzipFile(fileobj=file)), name, depth + 1)
+    elif kind == "text":
+        yield from ((name, sheet) for sheet in text_sheets(file))
+    else:
+        with _seekable(file, packed=depth > 0) as plain:
+            if kind == "zip":
+                yield from _members(plain, name, depth)
+            else:
+                yield from ((name, part) for part in _binary_parts(plain, name, kind, depth))
+
+
+def _binary_parts(file: IO[bytes], name: str, kind: str, depth: int) -> Iterator[Part]:
+    if kind == "fits":
+        yield read_hdus(file, name)
+    elif kind == "votable":
+        yield from votable_sheets(file)
+    # These libraries read faster from a path than through a Python file.
+    elif kind == "parquet":
+        yield parquet_sheet(file if depth else name)
+    else:
+        import h5py
+
+        with h5py.File(file if depth else name, "r") as opened:
+            yield from hdf5_sheets(opened)
+
+
+def _members(file: IO[bytes], name: str, depth: int) -> Iterator[tuple[str, Part]]:
+    with ZipFile(file) as archive:
+        if is_npz(archive):
+            yield name, npz_sheet(archive, file)
+            return
+        if "[Content_Types].xml" in archive.namelist():
+            raise FauveError("this is a spreadsheet or another office file; save it as CSV")
+        for member in sorted(archive.namelist()):
+            if member.endswith("/") or not may_hold_data(PurePosixPath(member)):
+                continue
+            try:
+                with archive.open(member) as opened:
+                    yield from _parts(opened, member, depth + 1)
+            except NoSpectrum:
+                continue
+            except FauveError as error:
+                raise FauveError(f"in {member}, {error}") from None
+
+
+_NOT_DATA = {".md", ".rst", ".html", ".pdf", ".png", ".jpg", ".svg", ".py", ".ipynb", ".sh", ".log"}
+
+
+def may_hold_data(path: PurePosixPath | Path) -> bool:
+    """Rule out hidden files, notes, figures and checksums, by their path within a folder."""
+    if any(part.startswith((".", "__")) for part in path.parts):
+        return False
+    notes = ("readme", "license", "licence", "_md5sum", "md5sum", "_citation", "_disclaimer")
+    return path.suffix.lower() not in _NOT_DATA and not path.name.lower().startswith(notes)
+
+
+@contextmanager
+def _seekable(file: IO[bytes], packed: bool) -> Iterator[IO[bytes]]:
+    if not packed:
+        yield file
+        return
+    with tempfile.SpooledTemporaryFile(_IN_MEMORY) as copy:
+        while block := file.read(1 << 20):
+            if copy.tell() > MOST_UNPACKED:
+                raise FauveError("this unpacks to over 32 GB; unpack it first")
+            copy.write(block)
+        copy.seek(0)
+        yield copy

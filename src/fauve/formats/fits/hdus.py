@@ -1,0 +1,157 @@
+"""The header and data units of a FITS file.
+
+astropy takes several milliseconds to open a small file, and a quarter of a second to import, so
+plain images and binary tables are read here. It still reads the rarer kinds.
+"""
+
+import math
+import os
+import re
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
+from typing import IO, Any
+
+import numpy as np
+
+from fauve.errors import FauveError
+from fauve.formats.fits.header import CARD, Header
+from fauve.formats.lazy import Lazy, check_size, derived, stored
+from fauve.formats.sheet import Sheet, sheet_from_table
+
+BLOCK = 2880
+
+_MOST_HEADER_BLOCKS = 10_000
+_END = re.compile(rb"(?:.{80})*?END {77}", re.DOTALL)
+_PIXELS = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
+_FORM = re.compile(r"(\d*)([LBIJKEDA])\d*")
+
+COLUMN_TYPES = {"L": "S1", "B": "u1", "I": ">i2", "J": ">i4", "K": ">i8", "E": ">f4", "D": ">f8"}
+
+
+@dataclass
+class Hdu:
+    """One header, and the image or table that follows it, in the file named `source`."""
+
+    file: IO[bytes]
+    source: str
+    number: int
+    header: Header
+    offset: int
+
+    @cached_property
+    def name(self) -> str:
+        """EXTNAME, in upper case."""
+        return self.header.text("EXTNAME")
+
+    @cached_property
+    def is_table(self) -> bool:
+        return "TFIELDS" in self.header and not self.header.get("ZIMAGE")
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        """Of the image, with the fastest axis last. It is empty if there is no image."""
+        shape = _axes(self.header, "ZNAXIS" if self.header.get("ZIMAGE") else "NAXIS")
+        return shape if all(shape) and not self.is_table else ()
+
+    @cached_property
+    def image(self) -> Any:
+        """The image, still unread."""
+        if not self.shape:
+            raise FauveError(f"HDU {self.number} holds no image; fetch the file again")
+        if self.header.get("ZIMAGE"):
+            section = self._in_astropy().section
+            return Lazy(self.shape, lambda start, stop: section[start:stop])
+        raw = stored(self.file, self.offset, _PIXELS[self.header["BITPIX"]], self.shape)
+        return _scaled(raw, self.header.get("BSCALE", 1), self.header.get("BZERO", 0))
+
+    @cached_property
+    def sheet(self) -> Sheet:
+        """The table, still unread, with the header as its metadata."""
+        header = self.header
+        numbers = range(1, header["TFIELDS"] + 1)
+        forms = [_FORM.fullmatch(header.text(f"TFORM{i}")) for i in numbers]
+        if header.text("XTENSION") != "BINTABLE" or not all(forms):
+            from astropy.table import Table
+
+            sheet = sheet_from_table(Table(self._in_astropy().data))
+        else:
+            sheet = Sheet(self._columns([form.groups() for form in forms if form]))
+        stated = ((header.text(f"TTYPE{i}").lower(), header.get(f"TUNIT{i}")) for i in numbers)
+        return Sheet(sheet.columns, {name: str(unit) for name, unit in stated if unit}, header)
+
+    def _columns(self, forms: list[tuple[str, ...]]) -> dict[str, Any]:
+        header = self.header
+        row = np.dtype([("", *_field(int(repeat or 1), code)) for repeat, code in forms])
+        if row.itemsize != header["NAXIS1"]:
+            raise ValueError("a table's columns do not add up to its width")
+        # All columns of the same rows come from one read.
+        rows = lru_cache(1)(stored(self.file, self.offset, row, (header["NAXIS2"],)).read)
+
+        def read(field: str, logical: bool, start: int, stop: int) -> Any:
+            values = rows(start, stop)[field]
+            return values == b"T" if logical else values
+
+        columns = {}
+        for i, (field, (_, code)) in enumerate(zip(row.names or (), forms, strict=True), 1):
+            raw = Lazy((header["NAXIS2"], *row[field].shape), partial(read, field, code == "L"))
+            scaled = _scaled(raw, header.get(f"TSCAL{i}", 1), header.get(f"TZERO{i}", 0))
+            columns[header.text(f"TTYPE{i}").lower() or str(i)] = scaled
+        return columns
+
+    def _in_astropy(self) -> Any:
+        from astropy.io import fits
+
+        self.file.seek(0)
+        # Kept, since astropy closes the file when its list of HDUs goes.
+        self._opened = fits.open(self.file, memmap=False)
+        return self._opened[self.number]
+
+
+def read_hdus(file: IO[bytes], source: str) -> list[Hdu]:
+    """Read every header, and check that the file holds the data that they claim."""
+    end, place = file.seek(0, os.SEEK_END), 0
+    hdus: list[Hdu] = []
+    while place < end:
+        file.seek(place)
+        if hdus and not b"XTENSION".startswith(file.read(8)):
+            break  # The standard allows other records after the last HDU.
+        header, place = _read_header(file, place)
+        shape = _axes(header, "NAXIS")
+        values = (math.prod(shape) if shape else 0) + header.get("PCOUNT", 0)
+        size = abs(header["BITPIX"]) // 8 * values if min(shape, default=0) >= 0 else -1
+        check_size(f"the header of HDU {len(hdus)}", size, end - place)
+        hdus.append(Hdu(file, source, len(hdus), header, place))
+        place += -(-size // BLOCK) * BLOCK
+    return hdus
+
+
+def _read_header(file: IO[bytes], place: int) -> tuple[Header, int]:
+    file.seek(place)
+    blocks = []
+    while len(block := file.read(BLOCK)) == BLOCK and len(blocks) < _MOST_HEADER_BLOCKS:
+        if b"END     " in block and (last := _END.match(block)):
+            cards = b"".join([*blocks, block[: last.end() - CARD]])
+            return Header(cards.decode("latin-1")), place + BLOCK * (len(blocks) + 1)
+        blocks.append(block)
+    raise EOFError("a FITS header has no end")
+
+
+def _axes(header: Header, key: str) -> tuple[int, ...]:
+    return tuple(int(header[f"{key}{i}"]) for i in range(header[key], 0, -1))
+
+
+def _field(repeat: int, code: str) -> tuple[str, tuple[int, ...]]:
+    if code == "A":
+        return f"S{repeat}", ()
+    return COLUMN_TYPES[code], () if repeat == 1 else (repeat,)
+
+
+def _scaled(raw: Lazy, scale: float, zero: float) -> Lazy:
+    def apply(values: Any) -> Any:
+        # FITS stores unsigned integers as signed ones with an offset.
+        if scale == 1 and values.dtype.kind == "i" and zero == 2 ** (8 * values.itemsize - 1):
+            unsigned = values.astype(f"u{values.itemsize}")
+            return unsigned ^ unsigned.dtype.type(zero)
+        return values * np.float64(scale) + zero
+
+    return raw if (scale, zero) == (1, 0) else derived(raw, apply)

@@ -1,0 +1,94 @@
+"""What a FITS header says of an observation: where, when, and in which medium and frame."""
+
+import re
+import warnings
+from typing import Any
+
+import numpy as np
+
+from fauve.formats.fits.header import Header
+from fauve.formats.names import medium_in
+from fauve.formats.sheet import as_number
+from fauve.spectra.wavelengths import SPEED_OF_LIGHT
+
+_SEXAGESIMAL = re.compile(r"([+-]?)(\d+)[: ]+(\d+)[: ]+(\d+\.?\d*)")
+_LONGITUDE = ("ESO TEL GEOLON", "OBSGEO-L", "SITELONG", "LONG_OBS", "GEOLON")
+_LATITUDE = ("ESO TEL GEOLAT", "OBSGEO-B", "SITELAT", "LAT_OBS", "GEOLAT")
+_MJD_ZERO = 2400000.5
+_DAY = 86400.0
+
+
+def position(header: Header) -> tuple[float | None, float | None]:
+    """Return the target's right ascension and declination in degrees, where they are given."""
+    ra = header.first("RA_TARG", "RA-D", "RA", "OBJRA")
+    dec = header.first("DEC_TARG", "DEC-D", "DEC", "OBJDEC")
+    return _degrees(ra, per_unit=15), _degrees(dec)
+
+
+def _degrees(value: Any, per_unit: float = 1) -> float | None:
+    if not (found := _SEXAGESIMAL.fullmatch(str(value).strip())):
+        return as_number(value)
+    size = per_unit * (int(found[2]) + int(found[3]) / 60 + float(found[4]) / 3600)
+    return -size if found[1] == "-" else size
+
+
+def stated_medium(header: Header) -> str | None:
+    """Return "air" or "vacuum" if the header says which."""
+    if (vacuum := header.text("VACUUM")) in ("TRUE", "T", "1", "FALSE", "F", "0"):
+        return "vacuum" if vacuum[0] in "T1" else "air"
+    if medium := medium_in(" ".join(map(header.text, ("MEDIUM", "AIRORVAC", "CTYPE1")))):
+        return medium
+    return {"AWAV": "air", "WAVE": "vacuum"}.get(header.text("CTYPE1").partition("-")[0])
+
+
+def stated_resolution(header: Header) -> float | None:
+    """Return the resolving power, if the header gives it or the lines' width in km/s."""
+    power = as_number(header.first("SPEC_RES", "RESOLUTION", "RESPOWER", "SPECRP"))
+    width = as_number(header.get("RESVEL"))
+    power = power or (SPEED_OF_LIGHT / width if width else 0)
+    return power if power >= 20 else None
+
+
+def barycentric_correction(header: Header) -> float | None:
+    """Return the km/s to add to a velocity measured at the telescope, if the header allows."""
+    if (
+        given := as_number(header.first("ESO QC VRAD BARYCOR", "ESO DRS BERV", "BERV"))
+    ) is not None:
+        return given
+    (ra, dec), mjd = position(header), _middle_of_exposure(header)
+    if ra is None or dec is None or mjd is None:
+        return None
+    site = _degrees(header.first(*_LONGITUDE)), _degrees(header.first(*_LATITUDE))
+    geocentric = header.text("SPECSYS") == "GEOCENTR"
+    return observer_velocity(ra, dec, mjd, *((None, None) if geocentric else site))
+
+
+def _middle_of_exposure(header: Header) -> float | None:
+    if (middle := as_number(header.first("MJD-AVG", "MJD-MID"))) is not None:
+        return middle
+    start, date = as_number(header.get("MJD-OBS")), header.text("DATE-OBS")
+    if start is None and re.fullmatch(r"\d{4}-\d\d-\d\dT[\d:.]+", date):
+        start = (np.datetime64(date) - np.datetime64("1858-11-17")) / np.timedelta64(1, "D")
+    if start is None:
+        return None
+    end = as_number(header.get("MJD-END")) or start + (as_number(header.get("EXPTIME")) or 0) / _DAY
+    return (start + end) / 2
+
+
+def observer_velocity(
+    ra: float, dec: float, mjd: float, longitude: float | None, latitude: float | None
+) -> float:
+    """Return the observer's km/s towards a star, relative to the solar system's barycentre.
+
+    ERFA's series need no tables from the network. Taking UTC for the other time scales, and
+    leaving out precession and relativity, costs under 10 m/s. Without a site, the Earth's
+    rotation is left out too, which costs up to 0.46 km/s.
+    """
+    import erfa
+
+    with warnings.catch_warnings(action="ignore", category=erfa.ErfaWarning):
+        velocity = erfa.epv00(_MJD_ZERO, mjd)[1]["v"] * erfa.DAU / _DAY
+    if longitude is not None and latitude is not None:
+        site = np.radians([longitude, latitude])
+        velocity = velocity + erfa.pvtob(*site, 0, 0, 0, 0, erfa.era00(_MJD_ZERO, mjd))["v"]
+    return float(velocity @ erfa.s2c(*np.radians([ra, dec]))) / 1000

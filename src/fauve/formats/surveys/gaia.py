@@ -1,0 +1,93 @@
+"""Gaia's mean RVS spectra, from DataLink in any container or from the bulk files."""
+
+import re
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fauve.formats import columns
+from fauve.formats.contents import Contents
+from fauve.formats.failures import NoSpectrum
+from fauve.formats.options import ReadOptions
+from fauve.formats.sheet import Sheet
+
+RESOLUTION = 11_500.0
+FIRST, LAST = 8460.0, 8700.0
+"""The ends of every spectrum, in Angstrom in vacuum."""
+
+_DR3_STEP, _DR3_CORRELATION = 0.1, (0.78, 0.40, 0.13, 0.03)
+_DETECTOR_PIXEL = 0.245
+_XP_SAMPLES = 343
+
+
+class XpSpectrum(NoSpectrum):
+    def __init__(self) -> None:
+        super().__init__(
+            "this holds Gaia XP spectra and no RVS spectrum; ask DataLink for the product RVS"
+        )
+
+
+def sampling(n_pixels: int) -> NDArray[np.float64]:
+    """Return the vacuum wavelengths in Angstrom: DR3 has 2401, and DR4 is to have 961."""
+    return np.linspace(FIRST, LAST, n_pixels)
+
+
+def noise_correlation(step: float) -> tuple[float, ...]:
+    """Return the noise's correlation at lags 1, 2, ... for samples `step` Angstrom apart.
+
+    A mean spectrum averages many transits, each interpolated linearly from the detector's pixels
+    at its own phase. That correlates the noise as a cubic B-spline in units of those pixels,
+    which gives 0.80, 0.41 and 0.12 for DR3, just as measured, and 0.23 for 961 samples.
+    """
+    if np.isclose(step, _DR3_STEP, rtol=0.01):
+        return _DR3_CORRELATION
+    lags = np.arange(step, 2 * _DETECTOR_PIXEL, step) / _DETECTOR_PIXEL
+    return tuple(((2 - lags) ** 3 / 4 - np.maximum(1 - lags, 0) ** 3).tolist()) or (0.0,)
+
+
+def recognises(sheet: Sheet) -> bool:
+    names = sheet.columns.keys()
+    if "bp_coefficients" in names:
+        return True
+    if not {"flux", "flux_error"} <= names or "fauvever" in sheet.meta:
+        return False
+    if _has(sheet, "solution_id", "solution", "combined_transits"):
+        return "wavelength" in names or sheet.columns["flux"].ndim == 2
+    if not _has(sheet, "source_id", "sourceid"):
+        return False
+    if "wavelength" not in names:
+        return sheet.columns["flux"].shape[1:] in ((961,), (2401,))
+    wavelength = sheet.numbers("wavelength")[:2]
+    return bool(((wavelength > FIRST / 10 - 0.1) & (wavelength < LAST / 10)).all())
+
+
+def _has(sheet: Sheet, *names: str) -> bool:
+    return any(name in sheet.columns or name in sheet.meta for name in names)
+
+
+def read(sheet: Sheet, options: ReadOptions) -> Contents:
+    if "bp_coefficients" in sheet.columns or sheet.columns["flux"].shape[1:] == (_XP_SAMPLES,):
+        raise XpSpectrum
+    contents = columns.read(sheet, options)
+    if contents.wavelength is None:
+        contents.wavelength, contents.unit = sampling(contents.flux.shape[1]), "Angstrom"
+    first = contents.wavelength if contents.wavelength.ndim == 1 else contents.wavelength[:1][0]
+    if np.nanmin(first) < 800:
+        raise XpSpectrum
+    steps = np.abs(np.diff(first[:50])) * (10 if np.nanmin(first) < LAST / 10 else 1)
+    contents.correlation = noise_correlation(max(float(np.nanmin(steps)), _DR3_STEP / 10))
+    contents.medium = contents.medium or "vacuum"
+    contents.resolution, contents.fwhm = RESOLUTION, None
+    if "source_id" not in sheet.columns:
+        contents.ids = str(sheet.meta.get("source_id") or sheet.meta.get("sourceid") or "") or None
+    if contents.ra is None:
+        contents.ra, contents.dec = _position(sheet)
+    return contents
+
+
+def _position(sheet: Sheet) -> Any:
+    place = sheet.meta.get("spatiallocation", sheet.meta.get("pos", ""))
+    text = place if isinstance(place, str) else " ".join(map(str, place))
+    numbers = re.findall(r"-?[\d.]+(?:[eE][-+]?\d+)?", text)
+    return map(float, numbers) if len(numbers) == 2 else (None, None)

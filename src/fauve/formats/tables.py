@@ -1,0 +1,201 @@
+"""Users' tables of labels, priors and parameters, and matching their rows to spectra."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fauve.errors import FauveError
+from fauve.formats.containers import open_parts
+from fauve.formats.failures import blaming
+from fauve.formats.names import find_role
+from fauve.formats.sheet import Sheet, as_number, as_text, as_values, sheet_from_table
+from fauve.spectra import Spectra
+
+_FILE_COLUMNS = ("file", "filename", "file_name", "path")
+
+
+class Columns(dict[str, NDArray[Any]]):
+    """Columns under names in lower case, which are found in any case."""
+
+    source = "the table"
+
+    def __missing__(self, name: str) -> NDArray[Any]:
+        if name not in self:
+            raise KeyError(name)
+        return self[name.lower()]
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(str(name).lower())
+
+    def get(self, name: str, default: Any = None) -> Any:  # type: ignore[override]
+        return super().get(name.lower(), default)
+
+    def numbers(self, name: str) -> NDArray[np.float64]:
+        """Return a column as floats, or say why it cannot be."""
+        if name not in self:
+            raise FauveError(f"{self.source} has no column {name!r}; it has {', '.join(self)}")
+        column = self[name]
+        if column.dtype.kind != "U":
+            return column.astype(np.float64)
+        for row, cell in enumerate(column.tolist()):
+            if as_number(cell) is None and cell.lower() not in ("", "nan"):
+                raise FauveError(
+                    f"{self.source} has {cell!r} in row {row + 1} of {name}, which is not a number; "
+                    "mend it, with one decimal mark throughout and no separator of thousands"
+                )
+        return np.where(column == "", "nan", column).astype(np.float64)
+
+    @property
+    def id_column(self) -> str | None:
+        return find_role("id", self)
+
+    @property
+    def file_column(self) -> str | None:
+        return next((name for name in _FILE_COLUMNS if name in self), None)
+
+
+def read_table(source: Any) -> Columns:
+    """Read a table of text, FITS, VOTable, HDF5, Parquet or npz, or take one that is in memory.
+
+    Identifiers and file names stay text, and missing numbers are NaN.
+    """
+    if not isinstance(source, str | PathLike):
+        if hasattr(source, "colnames"):
+            return _columns(sheet_from_table(source))
+        return _columns(Sheet({str(name).lower(): np.atleast_1d(source[name]) for name in source}))
+    with blaming(source):
+        for _, part in open_parts(Path(source)):
+            sheets = [part] if isinstance(part, Sheet) else [h.sheet for h in part if h.is_table]
+            if sheets:
+                table = _columns(sheets[0])
+                table.source = str(source)
+                return table
+        raise FauveError("the file holds no table; check that it is the right one")
+
+
+def _columns(sheet: Sheet) -> Columns:
+    textual = {find_role("id", sheet.columns), *_FILE_COLUMNS}
+    return Columns(
+        (name, as_text(sheet.text(name)[:]) if name in textual else as_values(column[:]))
+        for name, column in sheet.columns.items()
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Match:
+    """Which row of a table belongs to each spectrum.
+
+    Attributes:
+        rows: (n_spectra,) the table's row, or -1 where it has none.
+        missing: the ids or files of the spectra that have no row.
+        unused: the ids or files of the rows that no spectrum has.
+    """
+
+    rows: NDArray[np.intp]
+    missing: NDArray[np.str_]
+    unused: NDArray[np.str_]
+
+    @property
+    def found(self) -> NDArray[np.bool_]:
+        """(n_spectra,) true where there is a row."""
+        return self.rows >= 0
+
+    def take(self, column: Any) -> NDArray[np.float64]:
+        """Return a column of numbers in the order of the spectra, with NaN where there is no row."""
+        return np.where(self.found, np.asarray(column, np.float64)[self.rows], np.nan)
+
+    def report(self) -> str:
+        """Say in one line what did not match, or return "" if everything did."""
+        kinds = {
+            "spectra have no row in the table": self.missing,
+            "rows match no spectrum": self.unused,
+        }
+        return "; ".join(
+            f"{len(keys):,} {what} ({_examples(keys)})" for what, keys in kinds.items() if len(keys)
+        )
+
+
+class RowIndex:
+    """Finds the rows of a table by id, or by file name. Build it once to match many chunks."""
+
+    def __init__(self, table: Mapping[str, Any]) -> None:
+        self.table = table if isinstance(table, Columns) else read_table(table)
+        names = [name for name in (self.table.id_column, self.table.file_column) if name]
+        if not names:
+            raise FauveError(
+                f"{self.table.source} has no column id or file; add one, to match rows to spectra"
+            )
+        self._sorted = {name: self._sort(name) for name in names}
+
+    def _sort(self, name: str) -> tuple[Any, Any]:
+        keys = self.table[name] if name == self.table.id_column else _base_names(self.table[name])
+        order = np.argsort(keys, kind="stable")
+        return keys[order], order
+
+    def match(self, spectra: Spectra) -> Match:
+        """Match by id or by file, whichever finds more rows."""
+        tried = []
+        for name in self._sorted:
+            by_id = name == self.table.id_column
+            if (keys := spectra.ids if by_id else spectra.columns.get("file")) is not None:
+                rows = self._find(name, keys) if by_id else self._find_files(name, keys)
+                tried.append((name, keys, rows))
+        if not tried:
+            raise FauveError("the spectra have no ids to match the table by; give them `ids`")
+        name, keys, rows = max(tried, key=lambda attempt: np.count_nonzero(attempt[2] != -1))
+        if (rows < -1).any():
+            raise FauveError(
+                f"{self.table.source} has several rows for {_examples(np.unique(keys[rows < -1]))}; "
+                "keep one of each"
+            )
+        return Match(rows, keys[rows < 0], np.delete(self.table[name], rows[rows >= 0]))
+
+    def _find(self, name: str, keys: Any) -> NDArray[np.intp]:
+        """Return the row of each key: -1 if there is none, and -2 if there are several."""
+        known, order = self._sorted[name]
+        first, end = np.searchsorted(known, keys), np.searchsorted(known, keys, "right")
+        rows = np.append(order, -1)[first]
+        return np.select([(end == first) | (keys == ""), end == first + 1], [-1, rows], -2)
+
+    def _find_files(self, name: str, files: Any) -> NDArray[np.intp]:
+        """Match by the file's own name, and by its folders too where names repeat."""
+        rows = self._find(name, bases := _base_names(files))
+        known, order = self._sorted[name]
+        for i in np.flatnonzero(rows < -1):
+            rivals = order[
+                np.searchsorted(known, bases[i]) : np.searchsorted(known, bases[i], "right")
+            ]
+            parts = Path(files[i]).absolute().parts
+            ends = ((row, PurePath(self.table[name][row]).parts) for row in rivals)
+            agreeing = [row for row, end in ends if parts[-len(end) :] == end]
+            rows[i] = agreeing[0] if len(agreeing) == 1 else -2 if agreeing else -1
+        return rows
+
+
+def match_rows(table: Mapping[str, Any], spectra: Spectra) -> Match:
+    """Match a table's rows to spectra by its column `id` or `file`. At least one must match."""
+    index = RowIndex(table)
+    match = index.match(spectra)
+    if not match.found.any():
+        raise FauveError(
+            f"no row of {index.table.source} matches a spectrum: it has {_examples(match.unused)}, "
+            f"and the spectra are {_examples(match.missing)}; make the ids agree"
+        )
+    return match
+
+
+def _base_names(paths: Any) -> NDArray[np.str_]:
+    distinct, where = np.unique(paths, return_inverse=True)
+    names = [
+        path.replace("\\", "/").rpartition("/")[2].removesuffix(".gz") for path in distinct.tolist()
+    ]
+    return np.array(names, str)[where]
+
+
+def _examples(keys: Any) -> str:
+    return ", ".join(keys[:3].tolist()) + (", ..." if len(keys) > 3 else "")

@@ -1,0 +1,228 @@
+"""Work out how a table of text is laid out: its delimiter, its header, and where its data start."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from fauve.errors import FauveError
+from fauve.formats.failures import NoSpectrum
+from fauve.formats.names import split_unit, unit_in
+from fauve.formats.text.cells import MISSING
+
+# The last lines show what a row looks like, since titles and headers come first.
+_SAMPLE = 5
+_MOST_TITLE_LINES = 5000
+# A header in a comment may have a rule, units and an empty comment under it.
+_HEADER_REACH = 4
+
+_LINE = re.compile(rb"[^\r\n]+")
+_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([ed][+-]?\d+)?|\[0\]", re.IGNORECASE)
+_ARRAY = re.compile(r"[\[({]\s*(?:[-+.\d]|nan|null)[^\])}]*[\])}]", re.IGNORECASE)
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_COMMENT_MARKS = "#!%;/*\\ \t"
+_FACT = re.compile(
+    r"(?:K )?([A-Za-z][\w/ -]{0,30}?)\s*(?:[:=,;\t]|\s\s|\s(?=['\d]))\s*('[^']*'|[^,;\t]*)"
+)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How to read a table of text.
+
+    Attributes:
+        start: the place of the first row of data.
+        delimiter: one character, or "" for runs of blanks.
+        point: the decimal mark.
+        names: of the columns in lower case. Those without one are called "1", "2", ...
+        units: of the columns that state one.
+        arrays: the columns whose cells hold lists of numbers.
+        meta: what lines above the table state, such as "# medium: air".
+    """
+
+    start: int
+    delimiter: str
+    point: str
+    names: list[str]
+    units: dict[str, str]
+    arrays: set[str]
+    meta: dict[str, object]
+
+
+def find_layout(text: bytes) -> Layout:
+    """Inspect the two ends of some whole lines."""
+    last = list(islice(filter(_holds_cells, _lines_from_end(text)), _SAMPLE))
+    if not last:
+        raise FauveError("the file is empty, or holds only comments; fetch or write it again")
+    ecsv = text.startswith(b"# %ECSV")
+    delimiter = _find_delimiter(last)
+    sample = [_split(line, delimiter) for line in last]
+    width = Counter(map(len, sample)).most_common(1)[0][0]
+    sample = [row for row in sample if len(row) == width]
+    numeric = [i for i in range(width) if any(_NUMBER.fullmatch(row[i]) for row in sample)]
+    above, start, first = _find_first_row(text, delimiter, width, numeric)
+    sample.append(first)
+    headings, labels = _find_header(above, delimiter, len(first))
+    filled = [i for row in (*sample, headings) for i, cell in enumerate(row) if cell]
+    names, units = _name_columns(headings, labels, min(max(filled) + 1, len(first)))
+    meta = _facts(above)
+    if ecsv:
+        units, meta = _ecsv_header(above)
+    arrays = {
+        name for row in sample for name, cell in zip(names, row, strict=False) if cell == "[0]"
+    }
+    return Layout(start, delimiter, _find_point(sample, delimiter), names, units, arrays, meta)
+
+
+def _decode(line: bytes) -> str:
+    return line.decode("utf-8-sig", "replace")
+
+
+def _lines_from_end(text: bytes) -> Iterator[str]:
+    end, mark = len(text), b"\n" if b"\n" in text else b"\r"
+    while end > 0:
+        start = text.rfind(mark, 0, end)
+        yield _decode(text[start + 1 : end]).strip("\r")
+        end = start
+
+
+def _holds_cells(line: str) -> bool:
+    return bool(line.strip(' \t,;|"\x1a')) and not line.lstrip().startswith("#")
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    """Cut a line into cells, with "[0]" in place of each list of numbers."""
+    line = _ARRAY.sub("[0]", line)
+    if not delimiter:
+        cells = re.findall(r'"(?:[^"]|"")*"|\S+', re.split(r"\s#", line)[0])
+    elif '"' in line:
+        mark = re.escape(delimiter)
+        cells = re.findall(rf'(?:^|{mark})( *"(?:[^"]|"")*" *|[^{mark}]*)', line)
+    else:
+        cells = line.split(delimiter)
+    return [cell.strip().strip('"') for cell in cells]
+
+
+def _find_delimiter(lines: list[str]) -> str:
+    for delimiter in "\t;|,":
+        rows = [_split(line, delimiter) for line in lines if delimiter in line]
+        rows = [row for row in rows if len(row) > 1]
+        if 2 * len(rows) < len(lines) or not rows:
+            continue
+        # A cell such as "0 0" shows that blanks part the columns, and this mark does not.
+        parted = (cell.split() for cell in rows[0] if " " in cell)
+        if delimiter in "\t," and any(all(map(_is_value, cell)) for cell in parted):
+            widths = {len(_split(line, "")) for line in lines}
+            if len(widths) == 1 and all(map(_is_value, _split(lines[0], "")[1:])):
+                continue
+        return delimiter
+    return ""
+
+
+def _is_value(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell)) or cell.lower() in MISSING
+
+
+def _find_first_row(
+    text: bytes, delimiter: str, width: int, numeric: list[int]
+) -> tuple[list[str], int, list[str]]:
+    """Return the lines above the data, the place of the first row, and its cells."""
+    above: list[str] = []
+    headed = False
+    for found in islice(_LINE.finditer(text), _MOST_TITLE_LINES):
+        line = _decode(found[0])
+        cells = _split(line, delimiter) if _holds_cells(line) else []
+        judged = [cells[i] for i in numeric if i < len(cells)]
+        numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in judged)
+        others = sum(bool(cell) and not _is_value(cell) for cell in judged)
+        lone = width > 1 and not headed and sum(map(bool, cells)) < 2
+        if len(cells) > width // 2 and not lone and (numbers > others if numeric else headed):
+            cells += [""] * (width - len(cells))
+            return above, found.start() + (3 if found[0].startswith(b"\xef\xbb\xbf") else 0), cells
+        headed = headed or (len(cells) == width and all(cells))
+        above.append(line)
+    raise NoSpectrum("the file holds no rows of data; check that it is the right one, and whole")
+
+
+def _find_header(above: list[str], delimiter: str, width: int) -> tuple[list[str], list[str]]:
+    """Return the cells of the line that names the columns, and of one with units under it."""
+    lines = [line for line in above if re.search(r"[^\W_]", line)]
+    plain = [line for line in lines if _holds_cells(line)]
+    labels: list[str] = []
+    for line in (*plain[::-1][:2], *lines[::-1][:_HEADER_REACH]):
+        cells = _split_header(line.lstrip(_COMMENT_MARKS.replace(delimiter, "")), delimiter, width)
+        if not labels and _are_units(cells):
+            labels = cells
+        elif cells != labels and len(cells) == width and (width < 3 or sum(map(bool, cells)) > 1):
+            return cells, labels
+    return [], labels
+
+
+def _split_header(line: str, delimiter: str, width: int) -> list[str]:
+    line = line.replace("#", " ")
+    ways = (
+        _split(line, delimiter),
+        re.findall(r"\S+(?:\s+[(\[][^)\]]*[)\]])?", line),
+        re.split(r"\s\s+|\t|,", line.strip()),
+    )
+    for cells in ways:
+        if len(cells) >= width and not any(cells[width:]):
+            return [cell.strip() for cell in cells[:width]]
+    # Spreadsheets may end each row of data, but not the header, with a delimiter.
+    return [*ways[0], ""] if delimiter and len(ways[0]) == width - 1 > 1 else ways[0]
+
+
+def _are_units(cells: list[str]) -> bool:
+    bare = [cell.strip("()[]") for cell in cells if cell]
+    bracketed = all(cell[0] in "([" for cell in cells if cell)
+    return bool(bare) and (
+        bracketed
+        or any(unit_in(cell) == cell.lower() for cell in bare if cell[1:] or cell in "AÅ")
+        or "K" in bare[1:2]
+    )
+
+
+def _name_columns(
+    headings: list[str], labels: list[str], width: int
+) -> tuple[list[str], dict[str, str]]:
+    names: list[str] = []
+    units = {}
+    for i in range(width):
+        name, unit = split_unit(headings[i]) if i < len(headings) else ("", "")
+        names.append(f"{name}_{i + 1}" if name in names else name or str(i + 1))
+        if unit := unit or (labels[i].strip("()[]") if i < len(labels) else ""):
+            units[names[-1]] = unit
+    return names, units
+
+
+def _find_point(sample: list[list[str]], delimiter: str) -> str:
+    """Return "," only where commas cannot be grouping thousands."""
+    numbers = [cell for row in sample for cell in row if _NUMBER.fullmatch(cell)]
+    commas = [number for number in numbers if "," in number]
+    if any("." in number for number in numbers):
+        return "."
+    return "," if delimiter == ";" or not all(map(_THOUSANDS.fullmatch, commas)) else "."
+
+
+def _facts(above: list[str]) -> dict[str, object]:
+    """Collect lines such as "# teff = 10000 K", "medium: air" and "#K OBJECT  'HD 1'"."""
+    found = (_FACT.match(line.lstrip(_COMMENT_MARKS + '"')) for line in reversed(above))
+    return {"_".join(f[1].lower().split()): f[2].strip("'\" ") for f in found if f and f[2]}
+
+
+def _ecsv_header(above: list[str]) -> tuple[dict[str, str], dict[str, object]]:
+    """Return the units and the metadata of an ECSV header."""
+    import yaml
+
+    # The base loader builds only text, lists and mappings, whatever tags the file carries.
+    loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+    lines = (line[2:] for line in above[1:] if line.startswith("# "))
+    try:
+        header = yaml.load("\n".join(lines), loader)
+        units = {c["name"].lower(): c["unit"] for c in header["datatype"] if "unit" in c}
+    except (yaml.YAMLError, LookupError, TypeError):
+        raise FauveError("the ECSV header is damaged; fetch or write the file again") from None
+    meta = header.get("meta") or {}
+    entries = meta if isinstance(meta, list) else [meta]
+    return units, {key.lower(): value for entry in entries for key, value in entry.items()}

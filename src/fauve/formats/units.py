@@ -1,0 +1,55 @@
+"""The unit of a file's wavelengths."""
+
+from typing import Any
+
+import numpy as np
+
+from fauve.errors import FauveError
+
+_SPELLINGS = {
+    1.0: "a aa å ang angs angstrom angstroem ångström 0.1nm",
+    10.0: "nm nanometer nanometre",
+    1e4: "um µm μm micron micrometer micrometre",
+    1e7: "mm",
+    1e8: "cm",
+    1e10: "m meter metre",
+}
+_ANGSTROMS = {name: size for size, names in _SPELLINGS.items() for name in names.split()}
+
+
+def angstroms_per(unit: str) -> float | None:
+    """Return the length of a unit in Angstrom, or None if it is not a known length."""
+    name = unit.lower().replace(" ", "")
+    return _ANGSTROMS.get(name) or (_ANGSTROMS.get(name[:-1]) if name[3:].endswith("s") else None)
+
+
+def to_angstrom(wavelength: Any, unit: str | None) -> Any:
+    """Convert from a stated unit, which may be a frequency, or from the only plausible one."""
+    if not unit:
+        return wavelength * _plausible_unit(wavelength)
+    if size := angstroms_per(unit):
+        return wavelength * size
+    from astropy import units
+
+    try:
+        with np.errstate(divide="ignore"):
+            return units.Unit(unit).to(units.AA, wavelength, units.spectral())
+    except (ValueError, units.UnitsError):
+        raise FauveError(
+            f"the wavelengths are in {unit!r}, which is not known; give their unit (--unit)"
+        ) from None
+
+
+def _plausible_unit(wavelength: Any) -> float:
+    """Starlight is seen from the Lyman limit to the mid infrared, which mostly settles it."""
+    known = wavelength[wavelength > 0]
+    if not known.size or known.max() > 3000:
+        return 1.0
+    if known.max() < 100:
+        return 1e10 if known.max() < 3e-5 else 1e4
+    if known.min() < 900:
+        return 10.0
+    raise FauveError(
+        f"wavelengths of {known.min():g} to {known.max():g} could be Angstrom or nm; "
+        "give their unit (--unit)"
+    )
