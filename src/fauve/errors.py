@@ -7,6 +7,10 @@ class FauveError(ValueError):
     """A setting or an input that fauve cannot use."""
 
 
+class NoOverlapError(FauveError):
+    """Spectra of which not one reaches into the grid's wavelengths."""
+
+
 class FileError(FauveError):
     """A file that cannot be read or written."""
 

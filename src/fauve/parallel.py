@@ -1,9 +1,10 @@
 """Run blocks of fits on a pool of threads."""
 
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from functools import cache
 from numbers import Integral
 from typing import Any, TypeVar
@@ -48,9 +49,17 @@ def map_blocks(
         pool.shutdown(cancel_futures=True)
 
 
-def one_blas_thread() -> AbstractContextManager[Any]:
-    """Hold BLAS to one thread, so that it neither competes with ours nor rounds differently."""
-    return _controller().limit(limits=1, user_api="blas")
+_blas_lock = threading.RLock()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Hold BLAS to one thread, so that it neither competes with ours nor rounds differently.
+
+    The limit is the whole process's, so threads take turns here.
+    """
+    with _blas_lock, _controller().limit(limits=1, user_api="blas"):
+        yield
 
 
 @cache

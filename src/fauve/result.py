@@ -131,6 +131,22 @@ class Result:
             changes[name] = {key: array[rows] for key, array in getattr(self, name).items()}
         return replace(self, **changes)
 
+    def spread(self, rows: NDArray[np.intp], n: int) -> Result:
+        """Return n rows with these at `rows`. The rest are empty, and flagged for too few pixels."""
+
+        def place(array: NDArray[Any]) -> NDArray[Any]:
+            whole = np.zeros((n, *array.shape[1:]), array.dtype)
+            if array.dtype.kind == "f":
+                whole[:] = np.nan
+            whole[rows] = array
+            return whole
+
+        changes: dict[str, Any] = {name: place(getattr(self, name)) for name in _ROW_FIELDS}
+        changes["flags"][np.setdiff1d(np.arange(n), rows)] = Flag.TOO_FEW_PIXELS
+        for name in _ROW_MAPPINGS:
+            changes[name] = {key: place(array) for key, array in getattr(self, name).items()}
+        return replace(self, **changes)
+
     @staticmethod
     def concatenate(parts: Sequence[Result]) -> Result:
         """Join results that have the same columns, end to end."""

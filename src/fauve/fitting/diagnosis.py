@@ -1,0 +1,88 @@
+"""Judge the fits of a block of spectra: widen their errors where needed, and flag them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fauve.fitting.estimate import Estimate
+from fauve.jit import Array
+from fauve.likelihood.model import Constraints
+from fauve.models.spectrum.model import SpectrumModel
+from fauve.result import Flag
+
+# Errors widen once chi-square is this many of its own sigmas too high. The fit is flagged if it is
+# also beyond what error bars that are off by a tenth would give.
+_WIDEN_SIGMAS = 3.0
+_POOR_SIGMAS = 5.0
+_POOR_RATIO = 1.25
+_MOST_REJECTED = 0.1
+
+_FEW_PIXELS = 50
+
+# A flat prior over a range has an error of 0.29 of it, so a wider error tells nothing new.
+_UNCONSTRAINED = 1 / 3
+
+
+class Diagnosis(NamedTuple):
+    """The verdict on n fits.
+
+    Attributes:
+        chi2, dof: (n,) against the stated errors.
+        widening: (n,) the factor for the noise's covariance.
+        flags: (n,).
+        failed: (n,) true where there is no result at all.
+    """
+
+    chi2: Array
+    dof: Array
+    widening: Array
+    flags: Array
+    failed: Array
+
+
+def diagnose(
+    model: SpectrumModel, estimate: Estimate, constraints: Constraints, limits: Array
+) -> Diagnosis:
+    """Judge chi-square, the count of pixels and the place of each solution within (2, r) `limits`."""
+    arms = [arm.pixels for arm in model.arms]
+    count, known = sum(pixels.count for pixels in arms), arms[0].known
+    dof = count - np.count_nonzero(~constraints.fixed[:, : model.nuisance.start], axis=1)
+    failed = (dof < ~known) | (count == 0) | ~np.isfinite(estimate.chi2)
+
+    # Correlated noise has fewer independent pixels, so its chi-square scatters more.
+    weighted = sum(pixels.count / pixels.inflation for pixels in arms)
+    redundancy = sum(p.count * (1 + 2 * sum(p.lags.T**2)) for p in arms) / np.maximum(count, 1)
+    chi2 = np.where(failed, np.nan, estimate.chi2) * count / np.maximum(weighted, 1e-9)
+    ratio = chi2 / np.maximum(dof, 1)
+    excess = _sigmas(ratio, np.maximum(dof, 1) / np.maximum(redundancy, 1))
+    widening = np.where(known, np.where(excess > _WIDEN_SIGMAS, ratio, 1), np.fmax(ratio, 0.9))
+    poor = (excess > _POOR_SIGMAS) & (ratio > _POOR_RATIO)
+    poor |= estimate.n_rejected > _MOST_REJECTED * (count + estimate.n_rejected)
+
+    r, points = model.n_reported, estimate.parameters[:, model.leading]
+    at_edge = constraints.at_bound(estimate.parameters)
+    at_edge[:, model.broadenings] &= estimate.parameters[:, model.broadenings] > 0
+    variance = _diagonal(estimate.noise) * widening[:, None] + _diagonal(estimate.systematic)
+    vague = (variance > (_UNCONSTRAINED * np.ptp(limits, axis=0)) ** 2) | np.isinf(variance)
+    raised = {
+        Flag.AT_EDGE: at_edge[:, :r].any(axis=1),
+        Flag.IN_HOLE: model.grid.layout.in_hole(points),
+        Flag.POOR_FIT: poor,
+        Flag.TOO_FEW_PIXELS: count < min(_FEW_PIXELS, model.grid.n_pixels / 4),
+        Flag.UNCONSTRAINED: vague.any(axis=1),
+    }
+    flags = estimate.flags | sum(int(flag) * where for flag, where in raised.items())
+    flags = np.where(failed, np.where(dof < 1, Flag.TOO_FEW_PIXELS, Flag.NOT_CONVERGED), flags)
+    return Diagnosis(
+        chi2, np.maximum(dof, 0).astype(np.int32), widening, flags.astype(np.int32), failed
+    )
+
+
+def _sigmas(ratio: Array, dof: Array) -> Array:
+    """Turn a reduced chi-square into Gaussian sigmas (Wilson & Hilferty 1931)."""
+    variance = 2 / (9 * dof)
+    return (np.cbrt(ratio) - 1 + variance) / np.sqrt(variance)
+
+
+def _diagonal(matrices: Array) -> Array:
+    return np.diagonal(matrices, axis1=1, axis2=2)

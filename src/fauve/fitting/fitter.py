@@ -1,0 +1,190 @@
+"""`Fitter` and `fit`: spectra in, parameters with errors out."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fauve.errors import FauveError, NoOverlapError
+from fauve.fitting.block import BlockFitter
+from fauve.fitting.estimate import Method
+from fauve.fitting.knowledge import Knowledge
+from fauve.fitting.maximum import MaximumLikelihood
+from fauve.fitting.parameters import limits_of
+from fauve.fitting.prediction import predict
+from fauve.fitting.settings import describe, model_options
+from fauve.grid import Grid
+from fauve.jit import Array
+from fauve.likelihood.optimisers import check_optimiser
+from fauve.models.spectrum.instrument import Instruments
+from fauve.models.spectrum.setup import complete, grid_span
+from fauve.parallel import count_threads, map_blocks, split
+from fauve.result import Result
+from fauve.spectra import Spectra
+
+# A block holds about this many pixels: enough to hide Python's share of the work, and few enough
+# to stay in the last level of cache.
+_BLOCK_PIXELS = 1 << 21
+_MOST_ROWS = 4096
+
+
+class Fitter:
+    """Fits spectra with a grid of models. What it prepares for an instrument, it keeps.
+
+    Args:
+        grid: a `Grid`, a path, or the name of a bundled grid.
+        method: "ml" for maximum likelihood.
+        continuum: the degree of a polynomial that multiplies the model in each arm; "auto" to
+            choose it from the range; "scale" for one reported factor; None for none.
+        rv: whether to fit a radial velocity, or the (lowest, highest) km/s to search.
+        rv_per_arm: give each arm or exposure its own velocity, `rv_1`, `rv_2` and so on.
+        vsini: fit the projected rotation in km/s.
+        broadening: fit a further Gaussian broadening, as a sigma in km/s.
+        robust: reject outlying pixels.
+        exclude: (low, high) ranges of observed Angstrom to leave out, or "telluric", or a list.
+        fixed: name -> value.
+        bounds: name -> (lowest, highest).
+        priors: name -> (mean, sigma). Here and above, a number may be an array with one value for
+            each spectrum, in which NaN leaves that spectrum free.
+        profile: add `teff_lower`, `teff_upper` and so on, from the profile of the likelihood.
+        keep_model: keep each spectrum's `model`, `residuals` and `pulls` in the result.
+        optimiser, starts, steps, seed, keep_path: as for `fit_model`.
+        threads: by default, one for each CPU that the process is allowed.
+    """
+
+    def __init__(
+        self,
+        grid: Any = "rvs",
+        *,
+        method: str = "ml",
+        continuum: int | str | None = "auto",
+        rv: bool | tuple[float, float] = True,
+        rv_per_arm: bool = False,
+        vsini: bool = False,
+        broadening: bool = False,
+        robust: bool = True,
+        exclude: Any = (),
+        fixed: Mapping[str, Any] | None = None,
+        bounds: Mapping[str, Any] | None = None,
+        priors: Mapping[str, Any] | None = None,
+        profile: bool = False,
+        keep_model: bool = False,
+        optimiser: str = "lm",
+        starts: int = 1,
+        steps: int | None = None,
+        seed: int = 0,
+        keep_path: bool = False,
+        threads: int | None = None,
+    ) -> None:
+        self.settings: dict[str, Any] = {
+            k: v for k, v in locals().items() if k not in ("self", "grid")
+        }
+        if not isinstance(grid, Grid):
+            from fauve.formats import read_grid
+
+            grid = read_grid(grid)
+        self.grid: Grid = grid
+        self.threads = count_threads(threads)
+        self.options = model_options(
+            grid,
+            continuum=continuum,
+            rv=rv,
+            rv_per_arm=rv_per_arm,
+            vsini=vsini,
+            broadening=broadening,
+            robust=robust,
+            exclude=exclude,
+        )
+        self._knowledge = Knowledge(fixed or {}, bounds or {}, priors or {})
+        instruments = Instruments(grid, self.options)
+        self._fit_block = BlockFitter(instruments, self._method(), profile, keep_model)
+
+    def _method(self) -> Method:
+        settings = self.settings
+        if settings["method"] != "ml":
+            raise FauveError(f"there is no method {settings['method']!r}; use ml")
+        check_optimiser(settings["optimiser"], settings["starts"], settings["steps"])
+        search = ("optimiser", "starts", "steps", "seed", "keep_path")
+        return MaximumLikelihood(**{name: settings[name] for name in search})
+
+    def replace(self, **changes: Any) -> Fitter:
+        """Return a fitter with some settings changed, which shares what has been prepared."""
+        fitter = Fitter(self.grid, **self.settings | changes)
+        instruments = self._fit_block.instruments.with_options(fitter.options)
+        fitter._fit_block = replace(fitter._fit_block, instruments=instruments)
+        return fitter
+
+    def names(self, n_arms: int = 1) -> tuple[str, ...]:
+        """Return the parameters that a result will have."""
+        return (*self.grid.names, *self.options.names(n_arms))
+
+    def fit(self, spectra: Any) -> Result:
+        """Fit `Spectra`, or anything that `read_spectra` takes. A bad spectrum gets a flagged row."""
+        if not isinstance(spectra, Spectra):
+            from fauve.formats import read_spectra
+
+            spectra = read_spectra(spectra)
+        if not len(spectra):
+            raise FauveError("there are no spectra to fit; check the selection")
+        spectra = complete(spectra, self.grid)
+        n, n_arms = len(spectra), len(spectra.arms)
+        limits = limits_of(self.grid, self.options, n_arms)
+        constraints = self._knowledge.constraints(spectra, self.names(n_arms), limits)
+
+        def work(block: slice) -> list[tuple[Array, Result]]:
+            parts = self._fit_block(spectra[block], constraints.select(block))
+            return [(block.start + rows, result) for rows, result in parts]
+
+        size = min(max(_BLOCK_PIXELS // spectra.n_pixels, 16), _MOST_ROWS)
+        blocks = split(n, size, self.threads)
+        parts = [part for found in map_blocks(work, blocks, self.threads) for part in found]
+        if not parts:
+            raise NoOverlapError(self._no_overlap(spectra))
+        rows = np.concatenate([rows for rows, _ in parts])
+        result = Result.concatenate([part for _, part in parts])
+        if not np.array_equal(rows, np.arange(n)):
+            result = result.spread(rows, n)
+        ids = np.arange(n) if spectra.ids is None else spectra.ids
+        return replace(
+            result,
+            source={"id": ids, **spectra.columns},
+            units=self._units(n_arms),
+            meta=self.meta(),
+        )
+
+    def predict(self, points: Any, like: Spectra) -> Array:
+        """Return the (n, pixels) models at n points, as the instrument of `like` would see them.
+
+        `points` is an (n, d) array of the grid's parameters, a `Result`, or a mapping of names to
+        values, which may include `rv`, `vsini` and `broadening`. There is no continuum, and pixels
+        that the grid does not reach are NaN.
+        """
+        return predict(self._fit_block.instruments, points, like)
+
+    def meta(self) -> dict[str, Any]:
+        """Return what a catalogue records of the grid and the settings."""
+        settings = {k: describe(v) for k, v in self.settings.items() if k != "threads"}
+        return {"grid": self.grid.digest, "settings": settings}
+
+    def _units(self, n_arms: int) -> dict[str, str]:
+        speeds = (*self.options.velocity_names(n_arms), *self.options.broadenings)
+        return {"ra": "deg", "dec": "deg", **self.grid.units, **dict.fromkeys(speeds, "km / s")}
+
+    def _no_overlap(self, spectra: Spectra) -> str:
+        low, high = np.exp(grid_span(self.grid, spectra.medium))
+        ends = (
+            np.fmin.reduce(spectra.wavelength, axis=None),
+            np.fmax.reduce(spectra.wavelength, axis=None),
+        )
+        return (
+            f"the spectra span {ends[0]:.6g} to {ends[1]:.6g} Angstrom and miss the grid's "
+            f"{low:.6g} to {high:.6g}; check their unit, or choose another grid"
+        )
+
+
+def fit(grid: Any, spectra: Any, **settings: Any) -> Result:
+    """Fit spectra with a grid. The same as `Fitter(grid, **settings).fit(spectra)`."""
+    return Fitter(grid, **settings).fit(spectra)

@@ -1,0 +1,68 @@
+"""Models at given parameters, as an instrument would see them."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fauve.errors import FauveError
+from fauve.fitting.best_fit import best_fit
+from fauve.fitting.settings import VELOCITIES
+from fauve.jit import Array
+from fauve.models.spectrum.instrument import Instruments
+from fauve.models.spectrum.options import LARGEST_BROADENING, Options
+from fauve.models.spectrum.setup import complete, group
+from fauve.models.spectrum.weights import keep_covered
+from fauve.parallel import split
+from fauve.result import Result
+from fauve.spectra import Spectra
+
+_BLOCK_PIXELS = 1 << 20
+
+
+def predict(instruments: Instruments, points: Any, like: Spectra) -> Array:
+    """Return (n, pixels) models on the pixels of `like`, which holds one spectrum or n."""
+    if isinstance(points, Result):
+        points = dict(zip(points.names, points.values.T, strict=True))
+    grid, given = instruments.grid, points.keys() if hasattr(points, "keys") else ()
+    options = _options(instruments.options, points, list(given))
+    extras = options.names(len(like.arms))
+    columns = np.broadcast_arrays(*grid.check_points(points).T, *(points[name] for name in extras))
+    values = np.column_stack(columns).astype(float)
+    if not np.isfinite(values).all():
+        raise FauveError(f"{', '.join(extras)} must be finite; drop the rows that are not")
+    like = complete(like if len(like) == len(values) else like[:1], grid)
+    like = replace(like, error=None, mask=None, error_known=None, correlation=None)
+    instruments = instruments.with_options(options)
+
+    models = np.full((len(values), like.n_pixels), np.nan)
+    for block in split(len(values), max(_BLOCK_PIXELS // like.n_pixels, 1), 1):
+        spectra = like[np.arange(block.start, block.stop) % len(like)]
+        for rows, windows in group(spectra, grid, options):
+            if windows:
+                model = instruments.model(spectra[rows], windows)
+                parameters = np.zeros((len(rows), model.size))
+                parameters[:, : model.n_reported] = values[block][rows]
+                parameters[:, model.broadenings] **= 2
+                keep_covered(model, parameters)
+                models[block][rows] = best_fit(
+                    model, parameters, spectra[rows], windows, ["model"]
+                )["model"]
+    return models
+
+
+def _options(fitted: Options, points: Any, names: list[str]) -> Options:
+    """Return options that have just the velocities and broadenings which the points name."""
+    moving = [name for name in names if name == "rv" or name.removeprefix("rv_").isdigit()]
+    velocities = (fitted.velocities or VELOCITIES) if moving else None
+    for name in moving:
+        assert velocities is not None
+        velocities = (
+            min(np.min(points[name]), velocities[0]),
+            max(np.max(points[name]), velocities[1]),
+        )
+    broadenings = tuple(name for name in LARGEST_BROADENING if name in names)
+    for name in broadenings:
+        if np.min(points[name]) < 0 or np.max(points[name]) > LARGEST_BROADENING[name]:
+            raise FauveError(f"{name} is out of range; give 0 to {LARGEST_BROADENING[name]:g} km/s")
+    return Options(velocities=velocities, velocity_per_arm="rv_1" in names, broadenings=broadenings)

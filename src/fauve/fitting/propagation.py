@@ -1,0 +1,53 @@
+"""The covariance of a maximum-likelihood fit to spectra, split by its causes."""
+
+import numpy as np
+
+from fauve.jit import Array
+from fauve.likelihood.banded import banded_sandwich
+from fauve.likelihood.covariance import error_matrix
+from fauve.likelihood.model import Constraints, Solution
+from fauve.models.spectrum.model import SpectrumModel
+
+# A parameter's error is held to this many times its range. One that has no effect then takes
+# nothing from the others, whatever rounding noise its derivative holds.
+_WIDEST = 2.0
+
+# Jacobians are made for this many values at a time, which keeps them in cache.
+_DESIGN_VALUES = 1 << 19
+
+
+def propagate(
+    model: SpectrumModel, solution: Solution, constraints: Constraints
+) -> tuple[Array, Array]:
+    """Return the (n, r, r) covariances that are due to the noise, and to the priors."""
+    r, fixed = model.n_reported, constraints.fixed
+    precision = constraints.precision.copy()
+    span = (constraints.upper - constraints.lower)[:, :r]
+    precision[:, :r] += (_WIDEST * np.where(span > 0, span, np.inf)) ** -2
+    inverse = error_matrix(solution.curvature, precision, fixed, r)
+    undetermined = np.isinf(inverse[:, :, :r])
+    inverse[:, :, :r][undetermined] = 0
+    systematic = np.einsum("nik,nk,njk->nij", inverse, precision, inverse)
+    noise = inverse[:, :, :r] - systematic
+    correlated = np.zeros(model.n_rows, bool)
+    for arm in model.arms:
+        correlated |= arm.pixels.lags.any(axis=1)
+    rows = np.flatnonzero(correlated)
+    noise[rows] = sandwich(model, rows, solution.parameters[rows], inverse[rows])
+    systematic[undetermined] = np.inf
+    return noise, systematic
+
+
+def sandwich(model: SpectrumModel, rows: Array, parameters: Array, influence: Array) -> Array:
+    """Return the (k, r, r) covariance of `influence` (k, r, m) times the gradient, over the noise."""
+    covariance = np.zeros((len(rows), influence.shape[1], influence.shape[1]))
+    for i, arm in enumerate(model.arms):
+        pixels = arm.pixels
+        lags = np.broadcast_to(pixels.lags, (model.n_rows, pixels.lags.shape[1]))
+        size = max(_DESIGN_VALUES // (model.size * pixels.flux.shape[1]), 8)
+        for first in range(0, len(rows), size):
+            some = slice(first, first + size)
+            design, columns = model.linearise_arm(i, rows[some], parameters[some])
+            part = banded_sandwich(design, influence[some][:, :, columns[:-1]], lags[rows[some]])
+            covariance[some] += part / pixels.inflation[rows[some], None, None]
+    return covariance

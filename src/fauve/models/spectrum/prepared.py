@@ -1,0 +1,192 @@
+"""A grid prepared for one arm of an instrument: smoothed, resampled and compressed again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fauve.grid import Grid
+from fauve.grid.compression import Factors, truncate
+from fauve.grid.interpolator import Interpolator, Scaled
+from fauve.jit import Array, aligned_copy, padded
+from fauve.models.spectrum.options import LARGEST_BROADENING, Options
+from fauve.models.spectrum.setup import Setup, doppler, grid_axis, grid_span, sharpest_width
+from fauve.parallel import one_blas_thread
+from fauve.spectra.resampling import resampling
+from fauve.spectra.wavelengths import FWHM_PER_SIGMA, convert_medium
+
+Part = TypeVar("Part")
+
+# At this sampling, cubic splines shift the models to within 1e-4 rms of their flux.
+_PIXELS_PER_FWHM = 3.2
+
+# Pixels past each end of the lattice, which hold the end's value.
+_MARGIN = 16
+
+# The models are trusted no nearer to their ends than this many sigmas of the smoothing kernel.
+_END_SIGMAS = 2.5
+
+
+class PreparedGrid:
+    """The models as one arm sees them, as coefficients times components.
+
+    Where all spectra share their pixels and are at rest, the components lie on those pixels. If
+    not, they are B-spline coefficients on a lattice that is even in ln(wavelength), where a
+    velocity is a shift and rotation is a convolution.
+
+    Attributes:
+        axis: (n_pixels,) rest-frame ln(wavelength) of the components' pixels.
+        pixel_size: the lattice's step in ln(wavelength), or 0 on the data's own pixels.
+        valid: the range of ln(wavelength) in which the models hold.
+        width: (n_pixels,) their line width.
+        factors: the nodes' models on `axis`, in units of `unit`.
+        components: aligned, padded copy of `factors.components` for the kernels.
+        nuisance: the same of a calibration's nuisance vectors, whose amplitudes have unit priors.
+        interpolator: from the grid's parameters to coefficients.
+        log_scale: interpolates the brightness that was taken out of absolute fluxes, if any.
+        unit: the flux that is 1 here.
+        degree: of the continuum, or -1 for none.
+    """
+
+    def __init__(self, grid: Grid, setup: Setup, options: Options) -> None:
+        self.grid, self.setup, self.options = grid, setup, options
+        if setup.pixels is None:
+            self.pixel_size, self.axis = self._lattice()
+        else:
+            self.pixel_size, self.axis = 0.0, np.log(np.frombuffer(setup.pixels))
+        self.width = self._line_width(self.axis)
+        self.valid = self._valid_range()
+        self.degree = self._continuum_degree()
+        self.unit = float(np.median(grid.factors.scale))
+        self.factors, self.nuisance_vectors = self._resample()
+        self.components = self._for_kernels(
+            self.factors.components, padded(len(self.factors.components))
+        )
+        self.nuisance = self._for_kernels(
+            self.nuisance_vectors, padded(len(self.nuisance_vectors), 4)
+        )
+        self.log_scale = None
+        if grid.is_absolute:
+            self.log_scale = grid.layout.interpolator(np.log(self.factors.scale)[:, None])
+        self.interpolator = self.interpolate(self.factors.coefficients)
+        self._parts: dict[Hashable, Any] = {}
+
+    def part(self, build: Callable[..., Part], *settings: Hashable) -> Part:
+        """Return build(self, *settings), which is made by the first thread to ask and then kept."""
+        key = build, settings
+        if key not in self._parts:
+            with one_blas_thread():
+                self._parts[key] = (
+                    self._parts[key] if key in self._parts else build(self, *settings)
+                )
+        return self._parts[key]
+
+    @property
+    def n_bytes(self) -> int:
+        """Roughly the memory that this holds, with its interpolators and its sketch."""
+        return 4 * (self.factors.coefficients.nbytes + self.components.nbytes)
+
+    def interpolate(self, shapes: Array) -> Interpolator:
+        """Interpolate the nodes' coefficients, with their brightness unless a continuum sets it."""
+        interpolator = self.grid.layout.interpolator(shapes)
+        if self.log_scale is None or self.degree >= 0:
+            return interpolator
+        return Scaled(interpolator, self.log_scale)
+
+    @cached_property
+    def shifts(self) -> Array:
+        """The least and the greatest shift in ln(wavelength) that a fit may find."""
+        return doppler(np.array(self.options.velocities or (0.0, 0.0)))
+
+    def _line_width(self, axis: Array) -> Array:
+        sharpest = sharpest_width(self.grid, self.setup.medium, axis)
+        if not self.setup.profile:
+            return sharpest
+        knots, log_width = np.transpose(self.setup.profile)
+        return np.maximum(np.exp(np.interp(axis + self.shifts.mean(), knots, log_width)), sharpest)
+
+    def _lattice(self) -> tuple[float, Array]:
+        """Return the step and the pixels of a lattice that covers the arm at every velocity."""
+        # The barycentric correction adds up to 30 km/s.
+        spread = doppler(30 + sum(LARGEST_BROADENING[name] for name in self.options.broadenings))
+        first, last = grid_span(self.grid, self.setup.medium)
+        low = max(self.setup.span[0] - self.shifts[1] - spread, first)
+        high = min(self.setup.span[1] - self.shifts[0] + spread, last)
+        own = grid_axis(self.grid, self.setup.medium)
+        spacing = np.diff(
+            own[max(np.searchsorted(own, low) - 1, 0) : np.searchsorted(own, high) + 1]
+        )
+        finest = max(spacing.min(), spacing.mean() / 8) / 2
+        width = self._line_width(np.linspace(low, high, 257)).min()
+        size = max(width * FWHM_PER_SIGMA / _PIXELS_PER_FWHM, finest)
+        n_pixels = padded(int((high - low) / size) + 2 * _MARGIN)
+        return size, low + size * (np.arange(n_pixels) - _MARGIN)
+
+    def _valid_range(self) -> tuple[float, float]:
+        ends = np.array(grid_span(self.grid, self.setup.medium))
+        sharpest = sharpest_width(self.grid, self.setup.medium, ends)
+        plain = sharpest_width(self.grid.with_calibration(None), self.setup.medium, ends)
+        width, own = self._line_width(ends), grid_axis(self.grid, self.setup.medium)
+        low, high = ends + _END_SIGMAS * _kernel(width, sharpest) * [1, -1]
+        reach = _END_SIGMAS * _kernel(width, plain)
+        return max(low, own[0] + reach[0]), min(high, own[-1] - reach[1])
+
+    def _continuum_degree(self) -> int:
+        """Choose a cubic for a narrow window, and more terms as far as a wide one can bear them."""
+        continuum = self.options.continuum
+        if continuum != "auto":
+            return -1 if continuum is None else 0 if continuum == "scale" else int(continuum)
+        inside = self.axis[(self.axis >= self.valid[0]) & (self.axis <= self.valid[1])]
+        if len(inside) < 2:
+            return 0
+        span = min(np.ptp(inside), np.ptp(self.setup.span))
+        own = grid_axis(self.grid, self.setup.medium)
+        n_models = np.count_nonzero((own >= inside[0]) & (own <= inside[-1]))
+        n_elements = min(span / max(FWHM_PER_SIGMA * self.width.mean(), 1e-9), n_models / 2)
+        return round(min(3 + 12 * span, 2 + n_elements / 60, n_elements / 8))
+
+    def _resample(self) -> tuple[Factors, Array]:
+        """Return the models, with any calibration's correction, and its nuisance vectors."""
+        grid, medium = self.grid, self.setup.medium
+        scale = grid.factors.scale / self.unit
+        coefficients, components = grid.factors.coefficients, grid.factors.components
+        nuisance = np.empty((0, len(self.axis)), np.float32)
+        if grid.wavelength is None:
+            components = components[:, np.rint(np.exp(self.axis)).astype(int) - 1]
+        else:
+            components = self._smooth(components, grid_axis(grid, medium), grid.line_width())
+        if (calibration := grid.calibration) is not None:
+            axis = np.log(convert_medium(calibration.wavelength, grid.medium, medium))
+            correction = self._smooth(calibration.correction, axis, calibration.line_width)
+            nuisance = self._smooth(calibration.nuisance, axis, calibration.line_width)
+            components = np.vstack([components, correction])
+            coefficients = np.hstack([coefficients, calibration.weights(grid.parameters)])
+        if not grid.is_absolute:
+            coefficients, scale = (
+                coefficients * scale[:, None].astype(np.float32),
+                np.ones(len(grid)),
+            )
+        factors = Factors(coefficients, components, scale)
+        if grid.wavelength is None or components.shape == grid.factors.components.shape:
+            return factors, nuisance
+        return truncate(factors, grid.tolerance), nuisance
+
+    def _smooth(self, rows: Array, axis: Array, width: Array) -> Array:
+        kernel = _kernel(self.width, np.interp(self.axis, axis, width))
+        return resampling(axis, self.axis, kernel)(rows)
+
+    def _for_kernels(self, rows: Array, n_rows: int) -> Array:
+        if self.pixel_size and len(rows):
+            # Cubic B-splines blur by (1, 4, 1) / 6 at their knots, which this undoes beforehand.
+            blur = (2 + np.cos(2 * np.pi * np.fft.rfftfreq(len(self.axis)))) / 3
+            rows = np.fft.irfft(np.fft.rfft(rows.astype(np.float64)) / blur, len(self.axis))
+        return aligned_copy(rows, n_rows)
+
+
+def _kernel(wanted: Array, present: Array) -> Array:
+    """Return the sigma of the Gaussian that takes one line width to another."""
+    variance = wanted**2 - present**2
+    return np.sqrt(np.where(variance > 1e-3 * wanted**2, variance, 0))

@@ -1,0 +1,233 @@
+"""Sort spectra by the instrument that the grid must be prepared for.
+
+A spectrum's `Setup` depends on that spectrum alone. Its range and its own resolution are rounded
+outwards to fixed ladders, so that the spectra of one survey share a few prepared grids.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fauve.errors import FauveError
+from fauve.grid import Grid
+from fauve.jit import Array, padded
+from fauve.models.spectrum.options import Options
+from fauve.spectra import Spectra
+from fauve.spectra.wavelengths import SPEED_OF_LIGHT, convert_medium, line_width
+
+# Data that are sharper than the models by less than this count as equally sharp.
+_SHARPER = 1.02
+
+# Smoothed data keep one pixel for this many sigmas of the kernel: at least two for each FWHM.
+_SIGMAS_PER_PIXEL = 1.15
+
+_RUNGS_PER_OCTAVE = 8
+_PROFILE_KNOTS = 65
+
+
+@dataclass(frozen=True)
+class Setup:
+    """One arm of an instrument, as far as the prepared grid depends on it.
+
+    Attributes:
+        medium: of the wavelengths.
+        span: the observed range in ln(wavelength).
+        profile: knots of ln(line width) against ln(wavelength), or none for the grid's own.
+        pixels: the bytes of the data's wavelengths, where the models go straight onto them.
+    """
+
+    medium: str | None
+    span: tuple[float, float]
+    profile: tuple[tuple[float, float], ...]
+    pixels: bytes | None
+
+
+class Window(NamedTuple):
+    """The part of one arm that a group of spectra has in common with the grid.
+
+    Attributes:
+        arm: the arm's number.
+        first: (n,) or (1,), the first pixel of each spectrum that is taken.
+        width: how many pixels are taken.
+        stride: 0 for data that are fitted as they are. Otherwise the data are smoothed to the
+            models' resolution, and one pixel in `stride` is kept.
+    """
+
+    arm: int
+    setup: Setup
+    first: Array
+    width: int
+    stride: int
+
+
+def complete(spectra: Spectra, grid: Grid) -> Spectra:
+    """Fill in what the spectra leave unsaid where the grid settles it, and refuse to guess."""
+    if spectra.wavelength is None or grid.wavelength is None:
+        if spectra.n_pixels != grid.n_pixels:
+            raise FauveError(
+                f"the spectra have {spectra.n_pixels} pixels and the grid has {grid.n_pixels}; "
+                "give both their wavelengths, or put them on the same pixels"
+            )
+        if grid.wavelength is None:
+            index = 1.0 + np.arange(grid.n_pixels)
+            return replace(spectra, wavelength=index, resolution=None, fwhm=None, barycentric=None)
+        spectra = replace(spectra, wavelength=grid.wavelength, medium=grid.medium)
+    no_medium = (spectra.medium is None) != (grid.medium is None)
+    stated = spectra.resolution if spectra.fwhm is None else spectra.fwhm
+    no_width = stated is None or np.isnan(np.atleast_1d(stated)).all(axis=-1).any()
+    unsmoothed = grid.resolution is None and grid.fwhm is None
+    if (no_medium or (no_width and unsmoothed)) and not _on_own_pixels(spectra, grid):
+        if not no_medium:
+            raise FauveError(
+                "the grid is not smoothed and the spectra do not state their resolution; "
+                "give resolution or fwhm (--resolution R, or --fwhm in Angstrom)"
+            )
+        which = "the spectra do" if spectra.medium is None else "the grid does"
+        raise FauveError(
+            f"{which} not say whether wavelengths are in air or in vacuum; "
+            "give medium='air' or 'vacuum' (--medium)"
+        )
+    return spectra
+
+
+def _on_own_pixels(spectra: Spectra, grid: Grid) -> bool:
+    """Tell whether the spectra lie on a run of the grid's pixels."""
+    wavelength = spectra.wavelength
+    first = np.abs(grid.wavelength - wavelength.flat[0]).argmin()
+    run = grid.wavelength[first : first + spectra.n_pixels]
+    return len(run) == spectra.n_pixels and np.allclose(wavelength, run, rtol=2e-7, atol=0)
+
+
+def grid_axis(grid: Grid, medium: str | None) -> Array:
+    """Return ln(wavelength) of the grid's pixels in a medium. Plain vectors count their pixels."""
+    if grid.wavelength is None:
+        return np.log(1.0 + np.arange(grid.n_pixels))
+    return np.log(convert_medium(grid.wavelength, grid.medium, medium))
+
+
+def grid_span(grid: Grid, medium: str | None) -> tuple[float, float]:
+    """Return the range of ln(wavelength) in which the grid, and any calibration, holds."""
+    low, high = grid_axis(grid, medium)[[0, -1]]
+    if grid.calibration is not None:
+        ends = np.log(convert_medium(grid.calibration.wavelength[[0, -1]], grid.medium, medium))
+        low, high = max(low, ends[0]), min(high, ends[1])
+    return low, high
+
+
+def sharpest_width(grid: Grid, medium: str | None, at: Array) -> Array:
+    """Return the line width of the sharpest data that the grid can meet, at ln(wavelength)s."""
+    if grid.wavelength is None:
+        return np.zeros_like(at)
+    width = np.interp(at, grid_axis(grid, medium), grid.line_width())
+    if (calibration := grid.calibration) is None:
+        return width
+    axis = np.log(convert_medium(calibration.wavelength, grid.medium, medium))
+    return np.maximum(width, np.interp(at, axis, calibration.line_width))
+
+
+def doppler(velocity: Array | float) -> Array:
+    """Return the shift in ln(wavelength) for km/s, where observed = rest x (1 + v/c)."""
+    return np.log1p(np.asarray(velocity) / SPEED_OF_LIGHT)
+
+
+def has_own_width(arm: Spectra) -> bool:
+    """Tell whether each spectrum has a resolution of its own."""
+    stated = arm.resolution if arm.fwhm is None else arm.fwhm
+    return np.ndim(stated) == 2 or (np.ndim(stated) == 1 and arm.wavelength.ndim == 2)
+
+
+def group(spectra: Spectra, grid: Grid, options: Options) -> Iterator[tuple[Array, list[Window]]]:
+    """Yield the rows that share their setups, with the window of each arm that meets the grid."""
+    arms = [spectra.arm(i) for i in range(len(spectra.arms))]
+    found = [_describe(arm, grid, options) for arm in arms]
+    n_distinct = max(len(traits) for _, traits in found)
+    table = np.hstack([np.broadcast_to(t, (n_distinct, t.shape[1])) for _, t in found])
+    kinds = np.unique(table, axis=0, return_inverse=True)[1] if n_distinct > 1 else np.zeros(1, int)
+    for kind in range(kinds.max() + 1):
+        rows = np.flatnonzero(np.broadcast_to(kinds == kind, len(spectra)))
+        windows = []
+        for i, (arm, (first, traits)) in enumerate(zip(arms, found, strict=True)):
+            low, high, rung, stride, width = traits[min(rows[0], len(traits) - 1)].tolist()
+            if not width:
+                continue
+            first = first if len(first) == 1 else first[rows]
+            pixels = None
+            if _is_direct(arm, options):
+                pixels = arm.wavelength[first[0] :][: int(width) : int(stride) or 1].tobytes()
+            setup = Setup(arm.medium, (low, high), _profile(arm, rung), pixels)
+            windows.append(Window(i, setup, first, int(width), int(stride)))
+        yield rows, windows
+
+
+def _is_direct(arm: Spectra, options: Options) -> bool:
+    """Tell whether the models can be resampled once for all the spectra."""
+    varies = arm.wavelength.ndim == 2 or has_own_width(arm) or arm.barycentric is not None
+    return not (varies or options.velocities or options.broadenings)
+
+
+def _describe(arm: Spectra, grid: Grid, options: Options) -> tuple[Array, Array]:
+    """Return each spectrum's first pixel, and its (low, high, rung, stride, width)."""
+    wavelength = np.atleast_2d(arm.wavelength)
+    reach = np.add(grid_span(grid, arm.medium), doppler(np.array(options.velocities or (0, 0))))
+    bluest, reddest = np.exp(reach + np.array([-1e-7, 1e-7]))
+    first = np.count_nonzero(wavelength < bluest, axis=1)
+    count = np.count_nonzero(wavelength <= reddest, axis=1) - first
+    meets = count >= min(2, grid.n_pixels)
+    ends = np.column_stack([first, first + count - 1]).clip(0, arm.n_pixels - 1)
+    low, high = np.log(np.where(meets[:, None], np.take_along_axis(wavelength, ends, 1), 1)).T
+    rung, stride = _sharpness(arm, grid, ends, (high - low) / np.maximum(count - 1, 1))
+    if not _is_direct(arm, options):
+        quantum = 2 ** np.floor(np.log2(np.maximum(high - low, 1e-6) / 16))
+        low, high = np.floor(low / quantum) * quantum, np.ceil(high / quantum) * quantum
+        count = padded(count, 64) if arm.wavelength.ndim == 2 else count
+    traits = np.column_stack(np.broadcast_arrays(low, high, rung, stride, count))
+    return first, np.where(meets[:, None], traits, 0)
+
+
+def _sharpness(arm: Spectra, grid: Grid, ends: Array, pixel: Array) -> tuple[Array, Array]:
+    """Return the rung of the ladder below each spectrum's line width, and its stride."""
+    knots = np.linspace(ends[:, 0], ends[:, 1], _PROFILE_KNOTS, axis=1).astype(int)
+
+    def sample(values: Array | None) -> Array | None:
+        if np.shape(values)[-1:] != (arm.n_pixels,):
+            return values
+        return np.take_along_axis(np.atleast_2d(values), knots, 1)
+
+    wavelength = sample(arm.wavelength)
+    own = line_width(wavelength, sample(arm.resolution), sample(arm.fwhm))
+    models = sharpest_width(grid, arm.medium, np.log(wavelength))
+    own = np.where(np.isnan(own).all(1, keepdims=True), _unstated(grid, arm, wavelength), own)
+    kernel = np.sqrt(np.fmax(models**2 - own**2, 0)).min(axis=1)
+    stride = np.maximum(np.round(_SIGMAS_PER_PIXEL * kernel / np.maximum(pixel, 1e-12)), 1)
+    stride = np.where((models > _SHARPER * own).any(axis=1), stride, 0)
+    if not has_own_width(arm):
+        return np.zeros(1), stride
+    narrowest = np.fmax(np.fmin.reduce(np.maximum(own, models), axis=1), 1e-9)
+    return np.floor(_RUNGS_PER_OCTAVE * np.log2(narrowest)), stride
+
+
+def _unstated(grid: Grid, arm: Spectra, wavelength: Array | None) -> Array:
+    """Spectra that state no resolution have that of the plain models."""
+    assert wavelength is not None
+    return sharpest_width(grid.with_calibration(None), arm.medium, np.log(wavelength))
+
+
+def _profile(arm: Spectra, rung: float) -> tuple[tuple[float, float], ...]:
+    if has_own_width(arm):
+        return ((0.0, rung / _RUNGS_PER_OCTAVE * np.log(2)),)
+    if np.ndim(arm.resolution) or np.ndim(arm.fwhm):
+        wavelength, width = arm.wavelength, arm.line_width()
+    else:
+        wavelength = np.array([1e-3, 1e12])
+        width = line_width(wavelength, arm.resolution, arm.fwhm)
+    known = np.flatnonzero(np.isfinite(width))
+    known = (
+        known[np.unique(np.linspace(0, len(known) - 1, _PROFILE_KNOTS * 4).astype(int))]
+        if len(known)
+        else known
+    )
+    return tuple(
+        zip(np.log(wavelength[known]).tolist(), np.log(width[known]).tolist(), strict=True)
+    )
