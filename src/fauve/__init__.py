@@ -9,9 +9,15 @@ if TYPE_CHECKING:
     from fauve.errors import FauveError as FauveError
     from fauve.fitting.fitter import Fitter as Fitter
     from fauve.fitting.fitter import fit as fit
+    from fauve.fitting.function import cramer_rao as cramer_rao
+    from fauve.fitting.function import fit_likelihood as fit_likelihood
+    from fauve.fitting.function import fit_model as fit_model
+    from fauve.fitting.gaussians import fit_gaussians as fit_gaussians
     from fauve.formats import read_grid as read_grid
     from fauve.formats import read_spectra as read_spectra
     from fauve.grid import Grid as Grid
+    from fauve.likelihood.simulation import bootstrap as bootstrap
+    from fauve.likelihood.simulation import monte_carlo as monte_carlo
     from fauve.result import Flag as Flag
     from fauve.result import Result as Result
     from fauve.spectra import Spectra as Spectra
@@ -24,7 +30,13 @@ _HOMES = {
     "Grid": "grid",
     "Result": "result",
     "Spectra": "spectra",
+    "bootstrap": "likelihood.simulation",
+    "cramer_rao": "fitting.function",
     "fit": "fitting.fitter",
+    "fit_gaussians": "fitting.gaussians",
+    "fit_likelihood": "fitting.function",
+    "fit_model": "fitting.function",
+    "monte_carlo": "likelihood.simulation",
     "read_grid": "formats",
     "read_spectra": "formats",
 }

@@ -89,10 +89,13 @@ def minimise(
         if not len(active):
             break
         points = rows[active], trial.take(active, axis=0)
-        systems = model.normal_equations(*points)
-        if roots is not None:
-            root = np.linalg.qr(model.linearise(*points).swapaxes(1, 2), mode="r")
+        if roots is None:
+            systems = model.normal_equations(*points)
+        else:
+            root = np.linalg.qr(model.linearise(*points).astype(float).swapaxes(1, 2), mode="r")
             roots.trial[active, : root.shape[1]] = root
+            systems = root.swapaxes(1, 2) @ root
+            systems[:, m, m] = model.misfit(*points)
         evaluations[active] = evaluation
         active = _advance(active, systems, search, roots, constraints, *tolerances)
         if path is not None:

@@ -64,6 +64,10 @@ class Model(ABC):
         """Return (k,) chi-square. A model may override this to spare the derivatives."""
         return self.normal_equations(rows, parameters)[:, -1, -1]
 
+    def careful(self) -> Model | None:
+        """Return a slower, more precise form of the model for hard problems, if it has one."""
+        return None
+
 
 class Constraints(NamedTuple):
     """Bounds and Gaussian priors, each (n, m). Equal bounds fix a parameter.

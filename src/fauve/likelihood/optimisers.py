@@ -11,6 +11,7 @@ from fauve.likelihood.covariance import error_matrix
 from fauve.likelihood.engine import minimise
 from fauve.likelihood.model import Constraints, Model, Solution
 from fauve.likelihood.objective import Objective, search_ranges
+from fauve.likelihood.refinement import refine
 from fauve.likelihood.sampling import KEPT_STEPS, Chain, sample
 from fauve.likelihood.searches import SEARCHES
 from fauve.result import Flag
@@ -96,6 +97,8 @@ def optimise(
         stopping = replace(stopping, most_evaluations=steps)
     rounds = [np.clip(start, limits.lower, limits.upper)] if record.keep_path else None
     solution = minimise(model, start, limits, rows=each, stopping=stopping, path=rounds)
+    if stopping is model.stopping and (careful := model.careful()):
+        refine(careful, solution, start, limits, each, rounds)
     if rounds:
         last_steps = np.stack(rounds, axis=1)
         pieces = zip(paths or last_steps[:, :1], last_steps, strict=True)

@@ -1,0 +1,97 @@
+"""`fit_gaussians` beside a loop of SciPy's `leastsq`, and the coverage of its errors."""
+
+import numpy as np
+from scipy.optimize import leastsq
+
+import fauve
+from benchmarks.harness import seconds, show
+from fauve.models.gaussian.beam import beam_correlation
+from fauve.models.gaussian.shapes import gaussian, lecture_shape, pixel_grid
+
+
+def sources(n, size, snr, seed=0):
+    """Return (n, 7) parameters with axes, the same in the lecture's form, and the clean stamps."""
+    rng = np.random.default_rng(seed)
+    major = size / 7.5 * rng.uniform(0.9, 1.2, n)
+    shape = major, major * rng.uniform(0.6, 0.8, n), rng.uniform(-1, 1, n)
+    centre = (size - 1) / 2 + rng.uniform(-1, 1, (2, n))
+    axes = np.column_stack([np.full(n, snr), *centre, *shape, np.full(n, 3.0)])
+    lecture = axes.copy()
+    lecture[:, 3:6] = np.transpose(lecture_shape(*shape))
+    return axes, lecture, gaussian(pixel_grid((size, size)), *lecture.T[:, :, None, None])
+
+
+def scipy_loop(stamps, starts):
+    """Fit with an analytic Jacobian, from starting values that cost SciPy nothing."""
+    xy = pixel_grid(stamps.shape[1:]).reshape(2, -1)
+    ones = np.ones(xy.shape[1])
+
+    def residuals(p, data):
+        return gaussian(xy, *p) - data
+
+    def jacobian(p, data):
+        u, v = (xy[0] - p[1]) / p[3], (xy[1] - p[2]) / p[4]
+        bell = np.exp(-u * u / 2 - p[5] * u * v - v * v / 2)
+        height = p[0] * bell
+        dx, dy = height * (u + p[5] * v) / p[3], height * (v + p[5] * u) / p[4]
+        return np.array([bell, dx, dy, dx * u, dy * v, -height * u * v, ones])
+
+    fits = zip(stamps.reshape(len(stamps), -1), starts, strict=True)
+    return np.array(
+        [leastsq(residuals, p, (data,), jacobian, col_deriv=True)[0] for data, p in fits]
+    )
+
+
+def speed(size, n, snr, target):
+    _, truth, clean = sources(n, size, snr)
+    stamps = clean + np.random.default_rng(1).standard_normal(clean.shape)
+    few = n // 50
+    starts = truth[:few] * [1.1, 1, 1, 1.1, 0.9, 0, 1] + [0, 0.3, -0.3, 0, 0, 0, 0]
+    ours = n / seconds(lambda: fauve.fit_gaussians(stamps, error=1.0, threads=1), 5)
+    theirs = few / seconds(lambda: scipy_loop(stamps[:few], starts), 5)
+    what = f"{size} x {size} at S/N {snr}"
+    show(f"{what}: fits a second, fauve and leastsq", f"{ours:,.0f} and {theirs:,.0f}")
+    show(f"{what}: ratio", f"{ours / theirs:.0f}", f"at least {target}")
+    found = fauve.fit_gaussians(stamps[:few], error=1.0, form="lecture")
+    gap = np.abs(found.values - scipy_loop(stamps[:few], starts)) / found.errors
+    show(f"{what}: largest difference between them", f"{gap.max():.3f} sigma")
+
+
+def coverage(noise, snr, n=10_000):
+    """Return the coverage of the lecture's parameters and the flux, for 21 x 21 stamps."""
+    _, truth, clean = sources(n, 21, snr)
+    rng = np.random.default_rng(2)
+    if noise == "poisson":
+        # The peak's own counts are part of its noise.
+        background = 20
+        truth[:, 0], truth[:, 6] = (
+            (snr**2 + np.sqrt(snr**4 + 4 * snr**2 * background)) / 2,
+            background,
+        )
+        stamps = rng.poisson((clean - 3) * truth[0, 0] / snr + background)
+        result = fauve.fit_gaussians(stamps, noise="poisson", form="lecture")
+    elif noise == "white":
+        result = fauve.fit_gaussians(clean + rng.standard_normal(clean.shape), 1.0, form="lecture")
+    else:
+        stamps = clean + beam_correlation(4, noise).draw(rng, n, clean.shape[1:])
+        result = fauve.fit_gaussians(stamps, 1.0, beam=4, beam_noise=noise, form="lecture")
+    flux = 2 * np.pi * truth[:, 0] * truth[:, 3] * truth[:, 4] / np.sqrt(1 - truth[:, 5] ** 2)
+    covered = np.abs(result.values - truth) < result.errors
+    return np.r_[
+        covered.mean(axis=0), np.mean(np.abs(result["flux"] - flux) < result["flux_error"])
+    ]
+
+
+def main():
+    speed(15, 20_000, 20, 100)
+    speed(15, 20_000, 10, 100)
+    speed(64, 2_000, 20, 30)
+    for noise in ("white", "beam", "smoothed", "poisson"):
+        for snr in (10, 20):
+            covered = coverage(noise, snr)
+            measured = f"{covered.min():.3f} to {covered.max():.3f}"
+            show(f"coverage in {noise} noise at S/N {snr}", measured, "0.65 to 0.71")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,251 @@
+"""Fit elliptical Gaussians to stacks of stamps."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fauve.errors import FauveError
+from fauve.fitting.procedure import Procedure
+from fauve.jit import Array
+from fauve.likelihood.constraints import constrain
+from fauve.likelihood.model import Constraints
+from fauve.models.data import Data, as_numbers
+from fauve.models.gaussian.beam import as_ellipse, beam_correlation
+from fauve.models.gaussian.guess import guess
+from fauve.models.gaussian.shapes import (
+    AXES_NAMES,
+    LECTURE_NAMES,
+    PER_SOURCE,
+    RANDOM_ANGLE_ERROR,
+    integrated_flux,
+    lecture_shape,
+    to_axes,
+)
+from fauve.models.gaussian.stamps import GaussianModel
+from fauve.parallel import count_threads, map_blocks, one_blas_thread, split
+from fauve.result import Flag, Result
+
+ByName = Mapping[str, Any] | None
+
+UNITS = dict.fromkeys(("x", "y", "sigma_major", "sigma_minor", "sx", "sy"), "pix") | {
+    "angle": "rad"
+}
+
+# Narrower sources light one pixel. They may be half as narrow where pixels are integrated.
+_NARROWEST = 0.3
+
+# This allows an axis ratio of 20 on the diagonal.
+_LARGEST_BETA = 0.995
+
+# Pure noise in a 15 x 15 stamp passes this significance less than once in a thousand fits.
+_DETECTION = 5.0
+_DETECTION_PIXELS = 225
+
+# The angle's error is this when the ellipticity is three times its own.
+_UNDETERMINED_ANGLE = 1 / 6
+
+_FAINTEST_BACKGROUND = 1e-6
+_BLOCK_PIXELS = 500_000
+
+
+def fit_gaussians(
+    stamps: ArrayLike,
+    error: ArrayLike | None = None,
+    *,
+    mask: ArrayLike | None = None,
+    noise: str = "gaussian",
+    beam: Any = None,
+    beam_noise: str = "beam",
+    shape: Any = None,
+    integrate: bool = False,
+    form: str = "axes",
+    start: ByName = None,
+    fixed: ByName = None,
+    bounds: ByName = None,
+    priors: ByName = None,
+    threads: int | None = None,
+    **settings: Any,
+) -> Result:
+    """Fit an elliptical Gaussian and a flat background to each stamp, by maximum likelihood.
+
+    The parameters are amplitude, x, y, sigma_major, sigma_minor, angle and background. x and y are
+    the column and the row, counted from 0, and the angle is in radians, from x towards y. The
+    result's columns add the integrated `flux`, `flux_error` and the detection's `significance`.
+
+    Args:
+        stamps: (n, height, width), or one (height, width). NaN is left out.
+        error: the sigma of Gaussian noise: one number, or one for each stamp or pixel. Without it,
+            each stamp's noise is estimated from its residuals, and reported in the column `noise`.
+        mask: true where a pixel is to be left out.
+        noise: "gaussian", or "poisson" for counts.
+        beam: the noise is correlated over a beam of this full width at half maximum in pixels, or
+            (major, minor, angle).
+        beam_noise: "beam" if the noise's autocorrelation is the beam, or "smoothed" if white noise
+            was smoothed by the beam.
+        shape: hold the shape at this sigma, or at (sigma_major, sigma_minor, angle).
+        integrate: average the source over each pixel, which matters below a sigma of about 1.5.
+        form: "lecture" has sx, sy and beta in place of the axes and the angle.
+        start: name -> value, in place of the starting values that are found from the stamps.
+        fixed: name -> value.
+        bounds: name -> (lowest, highest).
+        priors: name -> (mean, sigma) of a Gaussian.
+        settings: `optimiser`, `starts`, `steps`, `seed`, `errors`, `keep_path` and `keep_model`,
+            as for `fit_model`.
+    """
+    procedure, threads = Procedure(**settings), count_threads(threads)
+    if form not in ("axes", "lecture"):
+        raise FauveError(f'form is {form!r}; use "axes" or "lecture"')
+    correlation = None if beam is None else beam_correlation(beam, beam_noise)
+    data = Data.gather(as_stamps(stamps), error, noise=noise, mask=mask, correlation=correlation)
+    n, names = len(data.values), AXES_NAMES if form == "axes" else LECTURE_NAMES
+    if shape is not None:
+        ellipse = as_ellipse(shape, "the shape")
+        held = ellipse if form == "axes" else lecture_shape(*ellipse)
+        fixed = dict(zip(names[3:6], held, strict=True)) | dict(fixed or {})
+    # Constraints apply to single parameters, so any on the axes need a fit in those terms.
+    wanted = constrain(
+        names, n if fixed or bounds or priors else 1, fixed=fixed, bounds=bounds, priors=priors
+    )
+    axes = form == "axes" and any(
+        name in (given or ()) for name in names[3:6] for given in (fixed, bounds, priors)
+    )
+    limits = natural_limits(data, axes=axes, integrate=integrate)
+    constraints = _within(wanted, limits, n)
+    given = _given_start(start, names, n)
+
+    def fit(rows: slice) -> Result:
+        model = GaussianModel(data.select(rows), axes=axes, integrate=integrate)
+        begin = guess(model.stamps, data.shape)
+        if form == "axes" and (axes or start):
+            to_axes(begin)
+        if start:
+            begin = np.where(np.isfinite(given[rows]), given[rows], begin)
+            if form == "axes" and not axes:
+                begin[:, 3:6] = np.transpose(lecture_shape(*begin[:, 3:6].T))
+        own = Constraints(*map(np.ascontiguousarray, constraints.select(rows)))
+        result = procedure.run(model, begin, own, names)
+        return describe(result, own, data.values[0].size, fitted_axes=axes, form=form)
+
+    blocks = split(n, max(1, _BLOCK_PIXELS // data.values[0].size), threads)
+    with one_blas_thread():
+        result = Result.concatenate(list(map_blocks(fit, blocks, threads)))
+    recorded = {
+        "integrate": integrate,
+        "beam": beam and np.ravel(beam).tolist(),
+        "beam_noise": beam_noise,
+    }
+    return replace(result, meta={**result.meta, **recorded})
+
+
+def as_stamps(stamps: ArrayLike) -> Array:
+    """Return a user's stamp or stamps as (n, height, width) floats."""
+    values = as_numbers(stamps, "stamps")
+    if values.ndim not in (2, 3) or not values.size:
+        raise FauveError(f"stamps has shape {values.shape}; give (n, height, width) or one stamp")
+    return values.reshape(-1, *values.shape[-2:])
+
+
+def natural_limits(data: Data, *, axes: bool, integrate: bool) -> Array:
+    """Return the (2, 7) lowest and highest parameters of a source that a stamp can measure."""
+    height, width = data.shape
+    widths = (_NARROWEST / 2 if integrate else _NARROWEST, max(height, width))
+    third = (-np.inf, np.inf) if axes else (-_LARGEST_BETA, _LARGEST_BETA)
+    amplitude, background = (0, _FAINTEST_BACKGROUND) if data.noise == "poisson" else (-np.inf,) * 2
+    places = (-0.5, width - 0.5), (-0.5, height - 0.5)
+    return np.array([(amplitude, np.inf), *places, widths, widths, third, (background, np.inf)]).T
+
+
+def describe(
+    result: Result,
+    constraints: Constraints,
+    n_pixels: int,
+    *,
+    fitted_axes: bool,
+    form: str = "axes",
+) -> Result:
+    """Give each source of each group its own row in the wanted form, with its flux and its flags."""
+    result = _row_for_each_source(result)
+    values, covariance, flags = result.values, result.covariance, result.flags
+    flux, flux_error = integrated_flux(values, covariance, axes=fitted_axes)
+    if fitted_axes:
+        _order_axes(values, covariance, constraints)
+    elif form == "axes":
+        to_axes(values, covariance)
+        for name in {"path", "chain"} & set(result.arrays):
+            to_axes(result.arrays[name])
+    if form == "axes":
+        flags[_limit_angle_error(covariance) > _UNDETERMINED_ANGLE] |= Flag.ANGLE_UNDETERMINED
+    if fitted_axes:
+        flags[np.isfinite(covariance).all(axis=(1, 2))] &= ~Flag.UNCONSTRAINED
+    # A larger stamp gives noise more places in which to look like a source.
+    threshold = np.sqrt(_DETECTION**2 + 2 * np.log(max(n_pixels / _DETECTION_PIXELS, 1)))
+    flags[np.abs(result.columns["significance"]) < threshold] |= Flag.NOT_DETECTED
+    names = AXES_NAMES if form == "axes" else LECTURE_NAMES
+    columns = {"flux": flux, "flux_error": flux_error, **result.columns}
+    units = {name: UNITS[name] for name in names if name in UNITS}
+    return replace(result, names=names, columns=columns, units=units)
+
+
+def _within(wanted: Constraints, limits: Array, n: int) -> Constraints:
+    """Use the natural limits where the user set none. A fixed source may lie off the stamp."""
+    lower = np.where(np.isfinite(wanted.lower), wanted.lower, np.minimum(limits[0], wanted.upper))
+    upper = np.where(np.isfinite(wanted.upper), wanted.upper, np.maximum(limits[1], lower))
+    if (upper[:, 3:5] <= 0).any():
+        raise FauveError("a source's widths must be positive; check fixed= and bounds=")
+    loose = lower < upper
+    lower[:, 3:5] = np.where(loose & (lower <= 0), np.minimum(limits[0], upper), lower)[:, 3:5]
+    for bound in (lower, upper):
+        np.clip(bound[:, 5], *limits[:, 5], out=bound[:, 5])
+    return Constraints(*(np.broadcast_to(array, (n, 7)) for array in (lower, upper, *wanted[2:])))
+
+
+def _given_start(start: ByName, names: tuple[str, ...], n: int) -> Array:
+    """Return (n, 7) starting values, which are not finite where none was given."""
+    if start and (not isinstance(start, Mapping) or not set(start) <= set(names)):
+        raise FauveError(f"give start as a dictionary, with any of {', '.join(names)}")
+    return constrain(names, n if start else 1, fixed=start).lower
+
+
+def _row_for_each_source(result: Result) -> Result:
+    n, m = result.values.shape
+    columns = {**result.columns, "significance": result.columns["significance"].ravel()}
+    if m == 7:
+        return replace(result, columns=columns)
+    own = np.array([[*range(j, j + PER_SOURCE), m - 1] for j in range(0, m - 1, PER_SOURCE)])
+    each = result.select(np.arange(n).repeat(len(own)))
+    return replace(
+        each,
+        values=np.ascontiguousarray(result.values[:, own].reshape(-1, 7)),
+        covariance=np.ascontiguousarray(
+            result.covariance[:, own[:, :, None], own[:, None]].reshape(-1, 7, 7)
+        ),
+        columns={**each.columns, "significance": columns["significance"]},
+    )
+
+
+def _order_axes(values: Array, covariance: Array, constraints: Constraints) -> None:
+    """Where nothing tells the axes apart, make the major one the longer, and wrap a free angle."""
+    if len(constraints.lower) != len(values):
+        return
+    free = np.isinf(constraints.upper[:, 5] - constraints.lower[:, 5]) & (
+        constraints.precision[:, 5] == 0
+    )
+    alike = np.all([array[:, 3] == array[:, 4] for array in constraints], axis=0)
+    swapped, order = free & alike & (values[:, 3] < values[:, 4]), [0, 1, 2, 4, 3, 5, 6]
+    values[swapped] = values[swapped][:, order] + np.eye(7)[5] * np.pi / 2
+    covariance[swapped] = covariance[swapped][:, order][:, :, order]
+    values[free, 5] = (values[free, 5] + np.pi / 2) % np.pi - np.pi / 2
+
+
+def _limit_angle_error(covariance: Array) -> Array:
+    """Shrink an angle's error to that of a random angle where it is larger. Return the errors."""
+    error = np.sqrt(np.abs(covariance[:, 5, 5]))
+    rows = np.flatnonzero(error > RANDOM_ANGLE_ERROR)
+    covariance[rows, 5, 5] = 0
+    covariance[rows, 5] *= RANDOM_ANGLE_ERROR / error[rows, None]
+    covariance[rows, :, 5] = covariance[rows, 5]
+    covariance[rows, 5, 5] = RANDOM_ANGLE_ERROR**2
+    return error

@@ -1,0 +1,172 @@
+"""What fits of functions and of Gaussians share: the search, the noise level, errors and flags."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fauve.errors import FauveError
+from fauve.jit import Array
+from fauve.likelihood.covariance import (
+    error_matrix,
+    error_matrix_by_svd,
+    gradient_scatter,
+    inflation,
+    sandwich,
+)
+from fauve.likelihood.model import Constraints, Solution
+from fauve.likelihood.optimisers import Record, check_optimiser, optimise
+from fauve.models.data import DataModel
+from fauve.result import Flag, Result
+
+# A fit is poor when chance would give its chi-square less often than this many sigma.
+_POOR_FIT_SIGMAS = 5
+
+# At about one count a pixel, the mean deviance is this much above 1.
+_DEVIANCE_EXCESS = 1.16
+
+# Beyond this, the normal equations lose the seventh digit of a variance.
+_ILL_CONDITIONED = 1e8
+
+# A solution within this share of its error from a bound is on it.
+_ON_BOUND = 1e-3
+
+_DESIGN_VALUES_AT_ONCE = 200_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Procedure:
+    """How to fit, whatever the model. `fit_model` describes the settings."""
+
+    optimiser: str = "lm"
+    starts: int = 1
+    steps: int | None = None
+    seed: int = 0
+    errors: str = "curvature"
+    keep_path: bool = False
+    keep_model: bool = False
+
+    def __post_init__(self) -> None:
+        check_optimiser(self.optimiser, self.starts, self.steps)
+        if self.errors not in ("curvature", "sandwich"):
+            raise FauveError(f'errors is {self.errors!r}; use "curvature" or "sandwich"')
+
+    def meta(self, noise: str) -> dict[str, Any]:
+        """Return the settings that a catalogue records."""
+        names = ("optimiser", "starts", "steps", "seed", "errors")
+        return {"noise": noise} | {name: getattr(self, name) for name in names}
+
+    def run(
+        self, model: DataModel, start: Array, constraints: Constraints, names: tuple[str, ...]
+    ) -> Result:
+        """Fit a block of problems."""
+        noise, record = model.data.noise, Record(keep_path=self.keep_path)
+        fixed, priors = constraints.fixed, constraints.precision.any()
+        dof = model.n_used - _count(~fixed)
+        if noise == "estimated" and (priors or self.starts > 1 or self.optimiser != "lm"):
+            self._find_level(model, start, constraints, dof)
+        search: dict[str, Any] = {"seed": self.seed, "starts": self.starts, "steps": self.steps}
+        solution = optimise(model, start, constraints, self.optimiser, record=record, **search)
+        values = solution.parameters
+        # Failed rows carry infinities and NaN through the sums, and are blanked at the end.
+        with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
+            chi2 = solution.chi2 - constraints.penalty(values) if priors else solution.chi2
+            covariance, scatter, expected = self._covariance(model, solution, constraints, dof)
+            columns = {}
+            if noise == "estimated":
+                variance = np.maximum(chi2, 0) / expected
+                columns["noise"], chi2 = model.level * np.sqrt(variance), chi2 * model.level**2
+                if self.errors == "curvature":
+                    factor = np.maximum(variance, np.finfo(float).tiny)[:, None, None]
+                    covariance, scatter = covariance * factor, scatter * factor
+            columns |= model.measure(values, solution.curvature, scatter) | record.columns
+            flags = record.flags | _judge(solution, covariance, constraints)
+            if noise in ("known", "poisson"):
+                flags[_is_poor(model, chi2, expected)] |= Flag.POOR_FIT
+        # Priors can stand in for data, except to show how large the noise is.
+        spare = (
+            dof - 1 if noise == "estimated" else dof + _count((constraints.precision > 0) & ~fixed)
+        )
+        scarce = ((spare < 0) | (model.n_used == 0)) & (noise != "own")
+        failed = scarce | ~np.isfinite(solution.chi2)
+        if failed.any():
+            flags[failed] = np.where(scarce[failed], Flag.TOO_FEW_PIXELS, Flag.NOT_CONVERGED)
+            for array in (values, covariance, chi2, *columns.values()):
+                array[failed] = np.nan
+        arrays = record.arrays | (_model_and_residuals(model, values) if self.keep_model else {})
+        measured = values, covariance, chi2, np.maximum(dof, 0), flags
+        return Result(names, *measured, columns=columns, arrays=arrays, meta=self.meta(noise))
+
+    def _find_level(
+        self, model: DataModel, start: Array, constraints: Constraints, dof: Array
+    ) -> None:
+        """Estimate the noise beforehand, for the methods that need chi-square on its true scale."""
+        unweighed = constraints._replace(precision=0 * constraints.precision)
+        for limits, starts in ((unweighed, 1), (constraints, self.starts), (constraints, 1)):
+            found = optimise(model, start, limits, starts=starts, seed=self.seed)
+            start = found.parameters
+            variance = (found.chi2 - limits.penalty(start)) / np.maximum(dof, 1)
+            model.level *= np.sqrt(np.where((variance > 0) & np.isfinite(variance), variance, 1))
+
+    def _covariance(
+        self, model: DataModel, solution: Solution, constraints: Constraints, dof: Array
+    ) -> tuple[Array, Array, Array]:
+        """Return the covariance of the parameters and of the gradient, and the mean chi-square."""
+        precision, fixed, data = constraints.precision, constraints.fixed, model.data
+        errors = error_matrix(solution.curvature, precision, fixed)
+        if careful := model.careful():
+            rows = np.flatnonzero(inflation(solution.curvature, errors) > _ILL_CONDITIONED)
+            if len(rows := rows[np.isfinite(solution.chi2[rows])]):
+                design = careful.linearise(rows, solution.parameters[rows])
+                errors[rows] = error_matrix_by_svd(design, precision[rows], fixed[rows])
+        if self.errors == "curvature" and not data.correlation:
+            return errors, solution.curvature, dof
+        if self.errors == "sandwich" and data.correlation:
+            raise FauveError("correlated noise has its own sandwich covariance; leave errors= out")
+        scatter = np.empty_like(errors)
+        at_once = max(1, _DESIGN_VALUES_AT_ONCE // (data.values[0].size * errors.shape[1]))
+        for rows in np.split(np.arange(len(dof)), range(at_once, len(dof), at_once)):
+            design = model.linearise(rows, solution.parameters[rows])
+            scatter[rows] = gradient_scatter(design, data.correlation, data.shape)
+        if data.correlation:
+            # Each parameter absorbs a whole patch of correlated noise, not just one pixel of it.
+            absorbed = np.einsum("njk,njk->n", np.where(np.isfinite(errors), errors, 0), scatter)
+            return (
+                sandwich(errors, scatter, precision),
+                scatter,
+                np.fmax(model.n_used - absorbed, 1),
+            )
+        scatter *= (model.n_used / dof)[:, None, None]
+        return sandwich(errors, scatter, precision), scatter, dof
+
+
+def _count(marks: Array) -> Array:
+    """Count the true values in each short row, several times faster than `sum` does."""
+    return np.einsum("nj->n", marks.astype(np.int64))
+
+
+def _judge(solution: Solution, covariance: Array, constraints: Constraints) -> Array:
+    """Return the flags that any solution can earn."""
+    values, errors = solution.parameters, np.sqrt(np.einsum("njj->nj", covariance))
+    gap = np.minimum(values - constraints.lower, constraints.upper - values)
+    determined = np.isfinite(errors)
+    on_bound = (gap <= np.where(determined, _ON_BOUND * errors, 0)) & ~constraints.fixed
+    flags = np.where(solution.converged, 0, Flag.NOT_CONVERGED).astype(np.int32)
+    flags[_count(on_bound) > 0] |= Flag.AT_EDGE
+    flags[_count(~determined) > 0] |= Flag.UNCONSTRAINED
+    return flags
+
+
+def _is_poor(model: DataModel, chi2: Array, expected: Array) -> Array:
+    """Compare chi-square with its distribution, in Wilson and Hilferty's normal form."""
+    correlation = model.data.correlation
+    variance = 2 * (correlation.area if correlation else 1) / (9 * expected)
+    ratio = chi2 / expected / (_DEVIANCE_EXCESS if model.data.noise == "poisson" else 1)
+    return (expected > 0) & (np.cbrt(ratio) > 1 + _POOR_FIT_SIGMAS * np.sqrt(variance))
+
+
+def _model_and_residuals(model: DataModel, values: Array) -> dict[str, Array]:
+    fitted = np.full(model.data.values.shape, np.nan)
+    if len(rows := np.flatnonzero(np.isfinite(values[:, 0]))):
+        fitted[rows] = model.predict(rows, values[rows]).reshape(len(rows), *model.data.shape)
+    return {"model": fitted, "residuals": model.data.values - fitted}

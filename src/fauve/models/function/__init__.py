@@ -1,0 +1,1 @@
+"""A user's own function or log-likelihood, as a model."""

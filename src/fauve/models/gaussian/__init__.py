@@ -1,0 +1,1 @@
+"""Elliptical Gaussians on a flat background."""
