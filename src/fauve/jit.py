@@ -30,12 +30,17 @@ step = _compiler(fastmath=_FAST_MATH, _nrt=False)
 """Compile a function that allocates nothing, so that its array views cost no reference counts."""
 
 ordered_step = _compiler(fastmath={"contract"}, _nrt=False)
-"""Like `step`, but sums keep their written order, so that unrolled copies round alike."""
+"""Like `step`, but arithmetic keeps its written order, where rounding matters."""
 
 
 def padded(size: int, multiple: int = LANES) -> int:
     """Round `size` up to a whole number of vectors."""
     return -(-size // multiple) * multiple
+
+
+def row_length(size: int) -> int:
+    """Round `size` up to an odd number of vectors, so that a column spreads over the cache's sets."""
+    return padded(size) | LANES
 
 
 def aligned(*shape: int) -> Array:

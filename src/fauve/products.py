@@ -1,59 +1,67 @@
 """The two matrix products that kernels are made of.
 
 BLAS must repack its operands on every call, so it is fast only on whole blocks of spectra, and
-then it rounds a row according to the block's shape. These work in 4 x 4 tiles on the few rows of
+then it rounds a row according to the block's shape. These work in tiles on the few rows of
 one spectrum, which stay in cache, and a row's result never depends on its neighbours.
 """
 
 import numpy as np
 
-from fauve.jit import Array, ordered_step, step
+from fauve.jit import LANES, Array, step
+from fauve.vectors import fill, load, multiply_add, store
 
 TILE = 4
 
 
-@ordered_step
-def add_tile(weights: Array, i: int, k: int, rows: tuple[Array, ...], out: Array) -> None:
-    """Add weights[i:i+4, k:k+4] @ (four rows) to out[i:i+4]."""
-    a0, a1, a2, a3 = _four(weights[i], k)
-    b0, b1, b2, b3 = _four(weights[i + 1], k)
-    c0, c1, c2, c3 = _four(weights[i + 2], k)
-    d0, d1, d2, d3 = _four(weights[i + 3], k)
-    a, b, c, d = out[i], out[i + 1], out[i + 2], out[i + 3]
-    for p in range(len(rows[0])):
-        x0, x1, x2, x3 = rows[0][p], rows[1][p], rows[2][p], rows[3][p]
-        a[p] = a[p] + a0 * x0 + a1 * x1 + a2 * x2 + a3 * x3
-        b[p] = b[p] + b0 * x0 + b1 * x1 + b2 * x2 + b3 * x3
-        c[p] = c[p] + c0 * x0 + c1 * x1 + c2 * x2 + c3 * x3
-        d[p] = d[p] + d0 * x0 + d1 * x1 + d2 * x2 + d3 * x3
-
-
-@ordered_step
-def _four(values: Array, first: int) -> tuple[float, float, float, float]:
-    return values[first], values[first + 1], values[first + 2], values[first + 3]
-
-
-@ordered_step
-def add_four_rows(weights: Array, k: int, rows: tuple[Array, ...], out: Array) -> None:
-    """Add weights[:, k:k+4] @ (four rows) to the first rows of `out`."""
+@step
+def combine(weights: Array, rows: Array, out: Array) -> None:
+    """Set out[:m] = weights (m, k) @ rows (k, width), where the width is a multiple of 16."""
     tiled = len(weights) - len(weights) % TILE
     for i in range(0, tiled, TILE):
-        add_tile(weights, i, k, rows, out)
+        _combine_four(weights[i:], rows, out[i:])
     for i in range(tiled, len(weights)):
-        w0, w1, w2, w3 = _four(weights[i], k)
-        row = out[i]
-        for p in range(len(rows[0])):
-            row[p] = row[p] + w0 * rows[0][p] + w1 * rows[1][p] + w2 * rows[2][p] + w3 * rows[3][p]
+        combine_one(weights[i, : len(rows)], rows, rows.shape[1], out[i])
 
 
-@ordered_step
-def combine(weights: Array, rows: Array, out: Array) -> None:
-    """Set out[:m] = weights (m, k) @ rows (k, n_pixels), where k is a multiple of four."""
-    for i in range(len(weights)):
-        for p in range(out.shape[1]):
-            out[i, p] = 0
-    for k in range(0, len(rows), TILE):
-        add_four_rows(weights, k, (rows[k], rows[k + 1], rows[k + 2], rows[k + 3]), out)
+@step
+def _combine_four(weights: Array, rows: Array, out: Array) -> None:
+    width = rows.shape[1]
+    for p in range(0, width, 2 * LANES):
+        q = min(p + LANES, width - LANES)
+        a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = fill(0)
+        for k in range(len(rows)):
+            x0, x1 = load(rows, k * width + p), load(rows, k * width + q)
+            a, b = fill(weights[0, k]), fill(weights[1, k])
+            c, d = fill(weights[2, k]), fill(weights[3, k])
+            a0, a1 = multiply_add(a, x0, a0), multiply_add(a, x1, a1)
+            b0, b1 = multiply_add(b, x0, b0), multiply_add(b, x1, b1)
+            c0, c1 = multiply_add(c, x0, c0), multiply_add(c, x1, c1)
+            d0, d1 = multiply_add(d, x0, d0), multiply_add(d, x1, d1)
+        for i, (first, second) in enumerate(((a0, a1), (b0, b1), (c0, c1), (d0, d1))):
+            store(out, i * width + p, first)
+            store(out, i * width + q, second)
+
+
+@step
+def combine_one(weights: Array, source: Array, stride: int, out: Array) -> None:
+    """Set out[p] to the sum of weights[k] x source.flat[k x stride + p].
+
+    With a stride of one this is a convolution. The length of `out` is a multiple of 16.
+    """
+    last = len(out) - LANES
+    for p0 in range(0, len(out), TILE * LANES):
+        p1, p2, p3 = min(p0 + LANES, last), min(p0 + 2 * LANES, last), min(p0 + 3 * LANES, last)
+        a = b = c = d = fill(0)
+        for k in range(len(weights)):
+            weight, row = fill(weights[k]), k * stride
+            a = multiply_add(weight, load(source, row + p0), a)
+            b = multiply_add(weight, load(source, row + p1), b)
+            c = multiply_add(weight, load(source, row + p2), c)
+            d = multiply_add(weight, load(source, row + p3), d)
+        store(out, p0, a)
+        store(out, p1, b)
+        store(out, p2, c)
+        store(out, p3, d)
 
 
 @step

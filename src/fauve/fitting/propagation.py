@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fauve.jit import Array
+from fauve.jit import Array, kernel
 from fauve.likelihood.banded import banded_sandwich
 from fauve.likelihood.covariance import error_matrix
 from fauve.likelihood.model import Constraints, Solution
@@ -27,7 +27,7 @@ def propagate(
     inverse = error_matrix(solution.curvature, precision, fixed, r)
     undetermined = np.isinf(inverse[:, :, :r])
     inverse[:, :, :r][undetermined] = 0
-    systematic = np.einsum("nik,nk,njk->nij", inverse, precision, inverse)
+    systematic = _from_priors(inverse, precision)
     noise = inverse[:, :, :r] - systematic
     correlated = np.zeros(model.n_rows, bool)
     for arm in model.arms:
@@ -50,4 +50,17 @@ def sandwich(model: SpectrumModel, rows: Array, parameters: Array, influence: Ar
             design, columns = model.linearise_arm(i, rows[some], parameters[some])
             part = banded_sandwich(design, influence[some][:, :, columns[:-1]], lags[rows[some]])
             covariance[some] += part / pixels.inflation[rows[some], None, None]
+    return covariance
+
+
+@kernel
+def _from_priors(inverse: Array, precision: Array) -> Array:
+    """Return inverse x diag(precision) x inverse^T for each fit."""
+    n, r, m = inverse.shape
+    covariance = np.zeros((n, r, r))
+    for i in range(n):
+        for a in range(r):
+            for b in range(r):
+                for k in range(m):
+                    covariance[i, a, b] += inverse[i, a, k] * precision[i, k] * inverse[i, b, k]
     return covariance

@@ -1,11 +1,14 @@
 """Tensor-product cubic splines on true knots, with analytic derivatives."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from fauve.jit import Array, aligned, kernel, padded, step
-from fauve.products import add_four_rows
+from fauve.jit import LANES, Array, aligned, kernel, padded, step
+from fauve.vectors import fill, load, multiply_add, store
+
+Four = tuple[Any, Any, Any, Any]
 
 ORDER = 4
 """The number of B-splines that are not zero at any point."""
@@ -45,9 +48,11 @@ class Spline:
 
     def __call__(self, points: Array) -> Array:
         """Return float32 (n, 1 + d, k) at (n, d) points: the values, then each derivative."""
-        rows = np.zeros((len(points), 1 + self.n_parameters, self.width), np.float32)
+        rows = aligned(len(points), 1 + self.n_parameters, self.width)
+        if len(self.varying) < self.n_parameters:
+            rows[:] = 0
         spline = self.edges, self.polynomials, self.strides, self.runs, self.coefficients
-        partial = aligned(padded(len(self.varying), ORDER), ORDER * self.width)
+        partial = aligned(1 + len(self.varying), len(self.runs), LANES)
         _evaluate(np.ascontiguousarray(points, np.float64), self.varying, *spline, partial, rows)
         return rows
 
@@ -109,18 +114,30 @@ def _evaluate(
     partial: Array,
     rows: Array,
 ) -> None:
-    n_axes = len(varying)
-    basis = np.empty((n_axes, 2, ORDER), np.float32)
-    # Three rows would miss the tiled product, which does four in less time.
-    weights = np.zeros((ORDER if n_axes == 3 else n_axes, max(len(runs), ORDER)), np.float32)
+    """Contract the coefficients around each point one axis at a time, from the last to the first.
+
+    `partial[0]` holds the values so far, and `partial[1 + a]` the slopes along axis a.
+    """
+    last, width, size = len(varying) - 1, rows.shape[2], partial.shape[1] * LANES
+    basis = np.empty((len(varying), 2, ORDER), np.float32)
     for i in range(len(points)):
         corner = 0
-        for axis in range(n_axes):
+        for axis in range(last + 1):
             x = points[i, varying[axis]]
             corner += strides[axis] * _locate(x, edges[axis], polynomials[axis], basis[axis])
-        _weigh_runs(basis, weights)
-        _sum_runs(coefficients[corner:], runs, weights, partial)
-        _contract_last_axis(partial, basis[n_axes - 1], varying, rows[i])
+        for lane in range(0, width, LANES):
+            values, slopes, count = _weights(basis, last, 0), _weights(basis, last, 1), len(runs)
+            for run in range(count):
+                four = _four(coefficients, corner + runs[run] + lane, width)
+                store(partial, run * LANES, _sum(values, four))
+                store(partial, (1 + last) * size + run * LANES, _sum(slopes, four))
+            for axis in range(last - 1, -1, -1):
+                count //= ORDER
+                _contract(partial, axis, count, _weights(basis, axis, 0), _weights(basis, axis, 1))
+            first = i * rows.shape[1] * width + lane
+            store(rows, first, load(partial, 0))
+            for axis in range(last + 1):
+                store(rows, first + (1 + varying[axis]) * width, load(partial, (1 + axis) * size))
 
 
 @step
@@ -140,44 +157,32 @@ def _locate(x: float, edges: Array, polynomials: Array, basis: Array) -> int:
 
 
 @step
-def _weigh_runs(basis: Array, weights: Array) -> None:
-    """Multiply out all axes but the last. Row 0 gives the value, row 1 + a the slope along a."""
-    for row in range(len(basis)):
-        products, size = weights[row], 1
-        products[0] = 1
-        for axis in range(len(basis) - 1):
-            factors = basis[axis, int(row == 1 + axis)]
-            for old in range(size - 1, -1, -1):
-                product = products[old]
-                for j in range(ORDER):
-                    products[ORDER * old + j] = product * factors[j]
-            size *= ORDER
+def _contract(partial: Array, axis: int, count: int, values: Four, slopes: Four) -> None:
+    """Reduce each four neighbours along an axis to one, in place, leaving `count` of them."""
+    size = partial.shape[1] * LANES
+    for place in range(0, count * LANES, LANES):
+        four = _four(partial, ORDER * place, LANES)
+        store(partial, place, _sum(values, four))
+        store(partial, (1 + axis) * size + place, _sum(slopes, four))
+    for later in range(2 + axis, len(partial)):
+        for place in range(0, count * LANES, LANES):
+            four = _four(partial, later * size + ORDER * place, LANES)
+            store(partial, later * size + place, _sum(values, four))
 
 
 @step
-def _sum_runs(coefficients: Array, runs: Array, weights: Array, partial: Array) -> None:
-    length, last = partial.shape[1], len(runs) - 1
-    for row in range(len(weights)):
-        for k in range(length):
-            partial[row, k] = 0
-    for k in range(0, len(runs), ORDER):
-        a, b, c, d = runs[k], runs[min(k + 1, last)], runs[min(k + 2, last)], runs[min(k + 3, last)]
-        four = coefficients[a : a + length], coefficients[b:], coefficients[c:], coefficients[d:]
-        add_four_rows(weights, k, four, partial)
+def _weights(basis: Array, axis: int, order: int) -> Four:
+    row = basis[axis, order]
+    return fill(row[0]), fill(row[1]), fill(row[2]), fill(row[3])
 
 
 @step
-def _contract_last_axis(partial: Array, basis: Array, varying: Array, rows: Array) -> None:
-    _contract(partial[0], basis[0], rows[0])
-    for axis in range(len(varying) - 1):
-        _contract(partial[1 + axis], basis[0], rows[1 + varying[axis]])
-    _contract(partial[0], basis[1], rows[1 + varying[-1]])
+def _four(array: Array, first: int, stride: int) -> Four:
+    second, third, fourth = first + stride, first + 2 * stride, first + 3 * stride
+    return load(array, first), load(array, second), load(array, third), load(array, fourth)
 
 
 @step
-def _contract(run: Array, factors: Array, out: Array) -> None:
-    width = len(out)
-    a, b, c, d = factors[0], factors[1], factors[2], factors[3]
-    second, third, fourth = run[width:], run[2 * width :], run[3 * width :]
-    for k in range(width):
-        out[k] = a * run[k] + b * second[k] + c * third[k] + d * fourth[k]
+def _sum(weights: Four, four: Four) -> Any:
+    total = multiply_add(weights[1], four[1], multiply_add(weights[0], four[0], fill(-0.0)))
+    return multiply_add(weights[3], four[3], multiply_add(weights[2], four[2], total))

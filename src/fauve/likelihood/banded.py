@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fauve.jit import Array, aligned, kernel, padded, step
-from fauve.products import TILE, add_four_rows, four_rows, inner
+from fauve.jit import Array, aligned, kernel, step
+from fauve.products import combine, inner
 
 
 def banded_sandwich(design: Array, inverse: Array, lags: Array) -> Array:
@@ -14,9 +14,8 @@ def banded_sandwich(design: Array, inverse: Array, lags: Array) -> Array:
         inverse: (n, r, m) the wanted rows of D^-1.
         lags: (n, lags) the correlation of the weighted noise.
     """
-    n, r, m = inverse.shape
-    weights = np.zeros((n, r, padded(m, TILE)), np.float32)
-    weights[:, :, :m] = inverse
+    n, r, _ = inverse.shape
+    weights = np.ascontiguousarray(inverse, np.float32)
     covariance = np.empty((n, r, r))
     _sandwich(
         design, weights, np.array(lags, np.float32), aligned(2, r, design.shape[2]), covariance
@@ -26,22 +25,13 @@ def banded_sandwich(design: Array, inverse: Array, lags: Array) -> Array:
 
 @kernel
 def _sandwich(design: Array, weights: Array, lags: Array, work: Array, covariance: Array) -> None:
+    # `influence` is how far a unit of noise in each pixel moves each parameter.
     influence, spread = work[0], work[1]
     for i in range(len(design)):
-        _influence(weights[i], design[i], influence)
+        combine(weights[i], design[i, :-1], influence)
         for row in range(len(influence)):
             _correlate(influence[row], lags[i], spread[row])
         inner(influence, spread, covariance[i])
-
-
-@step
-def _influence(weights: Array, design: Array, influence: Array) -> None:
-    """Find how far a unit of noise in each pixel moves each parameter."""
-    for row in range(len(influence)):
-        for p in range(influence.shape[1]):
-            influence[row, p] = 0
-    for k in range(0, weights.shape[1], TILE):
-        add_four_rows(weights, k, four_rows(design, k), influence)
 
 
 @step

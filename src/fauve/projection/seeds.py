@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fauve.jit import Array, aligned, aligned_copy, kernel, step
+from fauve.jit import Array, aligned, aligned_copy, kernel, row_length, step
 from fauve.models.spectrum.prepared import PreparedGrid
 from fauve.models.spectrum.sketch import Projection, Sketch
 from fauve.products import combine
@@ -27,8 +27,9 @@ class Seeds:
 
     Attributes:
         parameters: (s, d).
-        neighbours: (s, few) the seeds that are nearest in parameters.
-        coordinates: (16, s) in the sketch, padded with copies of the first.
+        neighbours: (s, few) of the seeds that are near in parameters, those with the most
+            similar spectra. They follow the valleys of chi-square, which run across the axes.
+        coordinates: (16, s) in the sketch.
         squares: (2, s) the squared length of each, and the squared radius of its cell.
     """
 
@@ -39,10 +40,15 @@ class Seeds:
         ranks = np.column_stack([np.unique(c, return_inverse=True)[1] for c in self.parameters.T])
         apart = sum((column[:, None] - column) ** 2 for column in ranks.T)
         count = min(3 ** nodes.shape[1] - 1, _MOST_NEIGHBOURS, len(chosen) - 1)
-        self.neighbours = np.argsort(apart, axis=1, kind="stable")[:, 1 : count + 1].copy()
+        nearby = np.argsort(apart, axis=1, kind="stable")[
+            :, 1 : 1 + count * nodes.shape[1] * 3 // 2
+        ]
         coordinates = prepared.part(Sketch).coordinates[chosen, :_COMPONENTS]
-        steps = np.sum((coordinates[self.neighbours] - coordinates[:, None]) ** 2, axis=2)
-        self.coordinates = aligned_copy(coordinates.T)
+        steps = np.sum((coordinates[nearby] - coordinates[:, None]) ** 2, axis=2)
+        alike = np.argsort(steps, axis=1)[:, :count]
+        self.neighbours = np.take_along_axis(nearby, alike, 1)
+        steps = np.take_along_axis(steps, alike[:, : nodes.shape[1] + 1], 1)
+        self.coordinates = aligned_copy(coordinates.T, width=row_length(len(chosen)))
         self.squares = aligned_copy(
             np.array([np.sum(coordinates**2, axis=1), steps.mean(axis=1) / 2])
         )

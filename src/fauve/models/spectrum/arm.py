@@ -15,7 +15,7 @@ from fauve.models.spectrum.operators import blur, broaden, gather, interpolate, 
 from fauve.models.spectrum.options import LARGEST_BROADENING
 from fauve.models.spectrum.pixels import Pixels
 from fauve.models.spectrum.prepared import PreparedGrid
-from fauve.products import TILE, add_four_rows, combine, gram
+from fauve.products import combine, combine_one, gram
 from fauve.spectra.wavelengths import SPEED_OF_LIGHT
 
 
@@ -26,7 +26,6 @@ class _Optics(NamedTuple):
     nuisance: Array
     profiles: Array
     pixel_size: float
-    n_nuisance: int
     n_velocities: int
     n_terms: int
 
@@ -78,7 +77,6 @@ class Arm:
             prepared.nuisance,
             np.array([operators.PROFILES[name] for name in options.broadenings], np.int64),
             prepared.pixel_size * SPEED_OF_LIGHT,
-            len(prepared.nuisance_vectors),
             int(options.velocities is not None),
             self.n_terms,
         )
@@ -139,7 +137,7 @@ class Arm:
             rows = aligned(n_rows, width)
             lattice = aligned(n_rows, self.optics.components.shape[1]) if size else rows
             widest = max(LARGEST_BROADENING.values()) * operators.GAUSSIAN_REACH
-            n_taps = 2 * int(1.1 * widest / size) + 4 * TILE if len(self.optics.profiles) else 0
+            n_taps = 2 * int(1.1 * widest / size) + 16 if len(self.optics.profiles) else 0
             fours = aligned(4 * width)
             self._work[n_rows] = _Work(
                 rows=rows,
@@ -151,7 +149,7 @@ class Arm:
                 weights=aligned(8, width),
                 terms=aligned(self.n_terms + 2, width),
                 taps=aligned(2, max(n_taps, len(self.optics.nuisance))),
-                scratch=aligned(lattice.shape[1] + n_taps + 2 * TILE),
+                scratch=aligned(lattice.shape[1] + n_taps),
             )
         return self._work[n_rows]
 
@@ -181,7 +179,7 @@ def _evaluate(
         n_rows = _expand(coefficients[i], local[i], derivatives, optics, work)
         if optics.pixel_size:
             n_rows = _operate(
-                row, local[i, optics.n_nuisance :], n_rows, derivatives, optics, data, work
+                row, local[i, len(optics.nuisance) :], n_rows, derivatives, optics, data, work
             )
         terms = local[i, local.shape[1] - optics.n_terms :]
         abscissa = data.abscissa[min(row, len(data.abscissa) - 1)]
@@ -208,13 +206,14 @@ def _expand(
 ) -> int:
     """Put the model and its derivatives on the prepared grid's pixels. Return how many rows."""
     combine(coefficients, optics.components, work.lattice)
-    vectors, n_rows = optics.nuisance, len(coefficients)
-    for k in range(len(vectors)):
-        work.taps[0, k] = amplitudes[k] if k < optics.n_nuisance else 0.0
-    for k in range(0, len(vectors), TILE):
-        four = vectors[k], vectors[k + 1], vectors[k + 2], vectors[k + 3]
-        add_four_rows(work.taps[:1], k, four, work.lattice)
-    for k in range(optics.n_nuisance * derivatives):
+    vectors, n_rows, model = optics.nuisance, len(coefficients), work.lattice[0]
+    if len(vectors):
+        for k in range(len(vectors)):
+            work.taps[0, k] = amplitudes[k]
+        combine_one(work.taps[0, : len(vectors)], vectors, len(model), work.scratch[: len(model)])
+        for p in range(len(model)):
+            model[p] += work.scratch[p]
+    for k in range(len(vectors) * derivatives):
         _copy(vectors[k], work.lattice[n_rows])
         n_rows += 1
     return n_rows

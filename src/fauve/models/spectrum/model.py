@@ -53,7 +53,7 @@ class SpectrumModel(Model):
             self.continua = [self._take(1)] * len(arms)
         else:
             self.continua = [self._take(arm.n_terms) for arm in arms]
-        self.nuisance = self._take(arms[0].optics.n_nuisance)
+        self.nuisance = self._take(len(arms[0].prepared.nuisance))
         self.n_reported = self.leading.stop + len(self.options.names(n_arms))
         self._local = [
             np.r_[self.nuisance, self.broadenings, self.velocity_of(i), continuum].astype(int)

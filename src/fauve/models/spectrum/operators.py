@@ -6,7 +6,7 @@ Each step works on the first `n_rows` of a matrix: the model, and then its deriv
 import numpy as np
 
 from fauve.jit import Array, step
-from fauve.products import TILE, add_four_rows
+from fauve.products import combine_one
 from fauve.spectra.resampling import STENCIL, add_interpolation
 
 ROTATION, GAUSSIAN = 0, 1
@@ -53,23 +53,23 @@ def broaden(
     """
     change = 0.01 + 0.01 * squared
     reach = (squared + change) ** 0.5 * (1 if profile == ROTATION else GAUSSIAN_REACH)
-    half = min(int(reach) + STENCIL // 2, (taps.shape[1] - TILE) // 2)
+    half = min(int(reach) + STENCIL // 2, (taps.shape[1] - 1) // 2)
     n_nodes = 12 + 3 * int(reach)
     if len(derivative):
         _profile_taps(profile, (squared + change) ** 0.5, n_nodes, half, taps[0])
         _profile_taps(profile, max(squared - change, 0.0) ** 0.5, n_nodes, half, taps[1])
-        for j in range(2 * half + TILE):
+        for j in range(2 * half + 1):
             taps[0, j] = (taps[0, j] - taps[1, j]) / (change + min(squared, change))
-        _convolve(rows[0], taps[:1], half, scratch, derivative)
+        _convolve(rows[0], taps[0], half, scratch, derivative[0])
     _profile_taps(profile, squared**0.5, n_nodes, half, taps[0])
     for r in range(n_rows):
-        _convolve(rows[r], taps[:1], half, scratch, rows[r : r + 1])
+        _convolve(rows[r], taps[0], half, scratch, rows[r])
 
 
 @step
 def _profile_taps(profile: int, width: float, n_nodes: int, half: int, taps: Array) -> None:
     """Integrate the profile against the interpolating polynomial, so it may be any width."""
-    for j in range(2 * half + TILE):
+    for j in range(2 * half + 1):
         taps[j] = 0
     total = 0.0
     for node in range(n_nodes):
@@ -94,16 +94,11 @@ _STENCIL = np.arange(float(STENCIL))
 @step
 def _convolve(row: Array, taps: Array, half: int, scratch: Array, out: Array) -> None:
     n, middle = len(row), scratch[half:]
-    for p in range(half + TILE):
+    for p in range(half):
         scratch[p], middle[n + p] = row[0], row[n - 1]
     for p in range(n):
         middle[p] = row[p]
-    for p in range(n):
-        out[0, p] = 0
-    for k in range(0, 2 * half + 1, TILE):
-        add_four_rows(
-            taps, k, (scratch[k : k + n], scratch[k + 1 :], scratch[k + 2 :], scratch[k + 3 :]), out
-        )
+    combine_one(taps[: 2 * half + 1], scratch, 1, out)
 
 
 @step

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fauve.jit import Array, aligned, aligned_copy, kernel, padded, step
+from fauve.jit import Array, aligned, aligned_copy, kernel, padded, row_length, step
 from fauve.models.spectrum.degrade import degrade
 from fauve.models.spectrum.prepared import PreparedGrid
 from fauve.models.spectrum.setup import Window, doppler, has_own_width, sharpest_width
@@ -178,7 +178,7 @@ def _place(axis: Array, prepared: PreparedGrid) -> tuple[Array, Array]:
     if prepared.pixel_size:
         place, width = (axis - prepared.axis[0]) / prepared.pixel_size, padded(axis.shape[1], 64)
     else:
-        place, width = np.arange(axis.shape[1])[None], padded(axis.shape[1])
+        place, width = np.arange(axis.shape[1])[None], row_length(axis.shape[1])
     low, high = prepared.valid + prepared.shifts + [-1e-7, 1e-7]
     usable = (axis >= low) & (axis <= high)
     return aligned_copy(np.where(usable, place, 0), width=width), np.pad(

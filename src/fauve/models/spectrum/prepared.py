@@ -11,7 +11,7 @@ import numpy as np
 from fauve.grid import Grid
 from fauve.grid.compression import Factors, truncate
 from fauve.grid.interpolator import Interpolator, Scaled
-from fauve.jit import Array, aligned_copy, padded
+from fauve.jit import Array, aligned_copy, row_length
 from fauve.models.spectrum.options import LARGEST_BROADENING, Options
 from fauve.models.spectrum.setup import Setup, doppler, grid_axis, grid_span, sharpest_width
 from fauve.parallel import one_blas_thread
@@ -62,12 +62,8 @@ class PreparedGrid:
         self.degree = self._continuum_degree()
         self.unit = float(np.median(grid.factors.scale))
         self.factors, self.nuisance_vectors = self._resample()
-        self.components = self._for_kernels(
-            self.factors.components, padded(len(self.factors.components))
-        )
-        self.nuisance = self._for_kernels(
-            self.nuisance_vectors, padded(len(self.nuisance_vectors), 4)
-        )
+        self.components = self._for_kernels(self.factors.components)
+        self.nuisance = self._for_kernels(self.nuisance_vectors)
         self.log_scale = None
         if grid.is_absolute:
             self.log_scale = grid.layout.interpolator(np.log(self.factors.scale)[:, None])
@@ -122,7 +118,7 @@ class PreparedGrid:
         finest = max(spacing.min(), spacing.mean() / 8) / 2
         width = self._line_width(np.linspace(low, high, 257)).min()
         size = max(width * FWHM_PER_SIGMA / _PIXELS_PER_FWHM, finest)
-        n_pixels = padded(int((high - low) / size) + 2 * _MARGIN)
+        n_pixels = row_length(int((high - low) / size) + 2 * _MARGIN)
         return size, low + size * (np.arange(n_pixels) - _MARGIN)
 
     def _valid_range(self) -> tuple[float, float]:
@@ -178,12 +174,12 @@ class PreparedGrid:
         kernel = _kernel(self.width, np.interp(self.axis, axis, width))
         return resampling(axis, self.axis, kernel)(rows)
 
-    def _for_kernels(self, rows: Array, n_rows: int) -> Array:
+    def _for_kernels(self, rows: Array) -> Array:
         if self.pixel_size and len(rows):
             # Cubic B-splines blur by (1, 4, 1) / 6 at their knots, which this undoes beforehand.
             blur = (2 + np.cos(2 * np.pi * np.fft.rfftfreq(len(self.axis)))) / 3
             rows = np.fft.irfft(np.fft.rfft(rows.astype(np.float64)) / blur, len(self.axis))
-        return aligned_copy(rows, n_rows)
+        return aligned_copy(rows, width=row_length(len(self.axis)))
 
 
 def _kernel(wanted: Array, present: Array) -> Array:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fauve.grid.compression import CHUNK, compress, truncate
-from fauve.jit import Array, aligned, aligned_copy, kernel, step
+from fauve.jit import Array, aligned, aligned_copy, kernel, row_length, step
 from fauve.likelihood.cholesky import factorise, solve
 from fauve.models.spectrum.pixels import Pixels
 from fauve.models.spectrum.prepared import PreparedGrid
@@ -72,7 +72,10 @@ class Sketch:
         abscissa = np.interp(abscissa, abscissa[[0, -1]], [-1, 1])
         legendre = np.polynomial.legendre.legvander(abscissa, max(prepared.degree, 0))
         self._polynomials = np.linalg.qr(legendre)[0].T[: self.n_terms].astype(np.float32)
-        self.free = aligned_copy(np.vstack([self._polynomials * n_pixels**0.5, nuisance]))
+        width = row_length(n_pixels)
+        self.free = aligned_copy(
+            np.vstack([self._polynomials * n_pixels**0.5, nuisance]), None, width
+        )
 
         n_nodes = len(prepared.grid)
         sample = self.models(np.random.default_rng(0).permutation(n_nodes)[:_BASIS_MODELS])
@@ -83,7 +86,10 @@ class Sketch:
         basis = _principal_components(sample - mean, size)
         chunks = np.array_split(np.arange(n_nodes), -(-n_nodes // (8 * CHUNK)))
         shapes = np.vstack([(self.models(rows) - mean) @ basis.T for rows in chunks])
-        self.mean, self.basis = aligned_copy(mean[None])[0], aligned_copy(basis, size)
+        self.mean, self.basis = (
+            aligned_copy(mean[None], 1, width)[0],
+            aligned_copy(basis, size, width),
+        )
         shapes = aligned_copy(shapes, width=size)
         self.interpolator = prepared.interpolate(shapes)
         self.coordinates = shapes * prepared.factors.scale[:, None] if scaled else shapes
