@@ -13,9 +13,14 @@ if TYPE_CHECKING:
     from fauve.fitting.function import fit_likelihood as fit_likelihood
     from fauve.fitting.function import fit_model as fit_model
     from fauve.fitting.gaussians import fit_gaussians as fit_gaussians
+    from fauve.formats import build_grid as build_grid
     from fauve.formats import read_grid as read_grid
     from fauve.formats import read_spectra as read_spectra
+    from fauve.formats import read_table as read_table
+    from fauve.formats import write_grid as write_grid
+    from fauve.formats import write_spectra as write_spectra
     from fauve.grid import Grid as Grid
+    from fauve.imaging.sources import fit_sources as fit_sources
     from fauve.likelihood.simulation import bootstrap as bootstrap
     from fauve.likelihood.simulation import monte_carlo as monte_carlo
     from fauve.result import Flag as Flag
@@ -31,14 +36,19 @@ _HOMES = {
     "Result": "result",
     "Spectra": "spectra",
     "bootstrap": "likelihood.simulation",
+    "build_grid": "formats",
     "cramer_rao": "fitting.function",
     "fit": "fitting.fitter",
     "fit_gaussians": "fitting.gaussians",
     "fit_likelihood": "fitting.function",
     "fit_model": "fitting.function",
+    "fit_sources": "imaging.sources",
     "monte_carlo": "likelihood.simulation",
     "read_grid": "formats",
     "read_spectra": "formats",
+    "read_table": "formats",
+    "write_grid": "formats",
+    "write_spectra": "formats",
 }
 __all__ = list(_HOMES)
 

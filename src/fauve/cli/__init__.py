@@ -7,7 +7,9 @@ from typing import Any
 
 import click
 
+from fauve.cli.ferre import ferre
 from fauve.cli.grid import grid
+from fauve.cli.sources import sources
 from fauve.errors import FauveError, FileError
 from fauve.version import __version__
 
@@ -35,4 +37,6 @@ def main() -> None:
     """Physical parameters, with error bars that can be believed, from spectra and images."""
 
 
+main.add_command(ferre)
 main.add_command(grid)
+main.add_command(sources)

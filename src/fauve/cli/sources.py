@@ -1,0 +1,79 @@
+"""`fauve sources`."""
+
+import math
+from typing import Any
+
+import click
+
+
+def _ellipse(context: click.Context, option: click.Parameter, text: str | None) -> Any:
+    """Parse WIDTH or MAJOR,MINOR,DEGREES."""
+    if text is None or (option.name == "shape" and text.lower() == "beam"):
+        return text and "beam"
+    try:
+        numbers = [float(part) for part in text.replace(",", " ").split()]
+        major, minor, degrees = (*numbers, *numbers, 0) if len(numbers) == 1 else numbers
+    except ValueError:
+        raise click.BadParameter("give one width, or MAJOR,MINOR,DEGREES") from None
+    return major, minor, math.radians(degrees)
+
+
+@click.command()
+@click.argument("image", type=click.Path())
+@click.option(
+    "-o", "--output", type=click.Path(), help="The catalogue: FITS, Parquet, ECSV or CSV."
+)
+@click.option(
+    "--positions",
+    type=click.Path(),
+    help="Fit at the ra and dec, or x and y, of this table, and not at detected peaks.",
+)
+@click.option("--forced", is_flag=True, help="Hold sources at the given positions.")
+@click.option(
+    "--threshold", default=5.0, show_default=True, help="The significance of a detection, in sigma."
+)
+@click.option("--error", type=float, help="The noise in a pixel. [default: from the image]")
+@click.option(
+    "--beam",
+    callback=_ellipse,
+    metavar="FWHM",
+    help="The beam in pixels, or MAJOR,MINOR,DEGREES from x towards y. [default: from the header]",
+)
+@click.option(
+    "--beam-noise",
+    type=click.Choice(["beam", "smoothed", "white"], case_sensitive=False),
+    default="beam",
+    show_default=True,
+    help="The noise's autocorrelation is the beam, or the beam smoothed it, or it is uncorrelated.",
+)
+@click.option(
+    "--shape",
+    callback=_ellipse,
+    metavar="SIGMA",
+    help='Hold all shapes at this sigma in pixels, at MAJOR,MINOR,DEGREES, or at "beam".',
+)
+@click.option("--integrate", is_flag=True, help="Average over each pixel, for narrow sources.")
+@click.option(
+    "--box", type=int, help="The background's scale in pixels. [default: 64, or 15 beams]"
+)
+@click.option("--hdu", help="The number or name of the HDU. [default: the first image]")
+@click.option("--plane", type=int, help="The plane of a cube, counted from 0.")
+@click.option("--threads", type=int, help="How many threads to use. [default: one for each CPU]")
+@click.option("--overwrite", is_flag=True, help="Replace the catalogue if it exists.")
+def sources(image: str, output: str | None, overwrite: bool, **settings: Any) -> None:
+    """Find the sources in a FITS image, and fit each with a Gaussian."""
+    from pathlib import Path
+
+    from fauve.catalog import check_output
+    from fauve.errors import FileError
+    from fauve.imaging.sources import fit_sources
+
+    if output:
+        check_output(output, overwrite=overwrite)
+        if Path(output).resolve() == Path(image).resolve():
+            raise FileError(output, "this is the image itself; choose another name")
+    result = fit_sources(image, **settings)
+    click.echo(result)
+    if output:
+        result.write(output, overwrite=overwrite)
+        click.echo(f"Wrote {output}")

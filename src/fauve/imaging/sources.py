@@ -1,0 +1,203 @@
+"""From an image to a catalogue of Gaussian sources."""
+
+from dataclasses import replace
+from os import PathLike
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fauve.errors import FauveError, FileError
+from fauve.fitting.gaussians import fit_gaussians
+from fauve.imaging.coordinates import add_sky_columns, read_positions
+from fauve.imaging.detection import Sky, cut, detect, measure_sky, rough_sources
+from fauve.imaging.image import Image, read_image
+from fauve.imaging.scene import Scene
+from fauve.jit import Array
+from fauve.models.data import as_numbers
+from fauve.models.gaussian.beam import as_ellipse, beam_correlation
+from fauve.models.gaussian.shapes import FWHM_PER_SIGMA, lecture_shape
+from fauve.parallel import count_threads, one_blas_thread
+from fauve.result import Flag, Result
+
+# The first pass finds the sizes, the second the neighbours' light, and the third settles.
+_PASSES = 3
+
+# A source's stamp may grow this much in a pass, so that a bad fit cannot swallow the image.
+_MOST_GROWTH = 1.5
+
+_LEAST_BOX, _BEAMS_IN_BOX, _SMALLEST_BOX = 64, 15, 8
+_LEAST_SIGMA = 0.8
+_LOWEST_THRESHOLD = 2
+
+
+def fit_sources(
+    image: str | PathLike[str] | Image | ArrayLike,
+    positions: Any = None,
+    *,
+    threshold: float = 5.0,
+    error: ArrayLike | None = None,
+    beam: Any = None,
+    beam_noise: str = "beam",
+    shape: Any = None,
+    forced: bool = False,
+    integrate: bool = False,
+    box: int | None = None,
+    hdu: int | str | None = None,
+    plane: int | None = None,
+    threads: int | None = None,
+) -> Result:
+    """Fit a Gaussian to each source in an image. Those that overlap are fitted together.
+
+    Args:
+        image: a FITS file, an `Image` or an array.
+        positions: a table with ra and dec or x and y, or (n, 2) pixels. The result has a row for
+            each. Without them, sources are detected, and listed from the most significant down.
+        threshold: the significance that counts as a detection.
+        error: the noise in each pixel, in place of the estimate from the image.
+        beam: as for `fit_gaussians`, in place of the header's.
+        beam_noise: as for `fit_gaussians`, or "white" for noise that is not correlated.
+        shape: as for `fit_gaussians`, or "beam".
+        forced: hold sources at the given positions.
+        integrate: as for `fit_gaussians`.
+        box: the side in pixels over which the background and the noise are estimated.
+        hdu, plane: which image of a file to use.
+    """
+    meta = {
+        "threshold": threshold,
+        "beam_noise": beam_noise,
+        "forced": forced,
+        "integrate": integrate,
+    }
+    if isinstance(image, str | PathLike):
+        meta["image"], image = str(image), read_image(image, hdu=hdu, plane=plane)
+    elif not isinstance(image, Image):
+        image = Image(np.squeeze(as_numbers(image, "the image")).astype(float))
+    beam = image.beam if beam is None else as_ellipse(beam, "the beam")
+    box = max(_LEAST_BOX, round(_BEAMS_IN_BOX * (beam[0] if beam else 0))) if box is None else box
+    _check(image, error, threshold, box, forced and positions is None)
+    if not np.isfinite(image.values).any() and "image" in meta:
+        raise FileError(str(meta["image"]), "every pixel is blank; check the HDU and the plane")
+    correlation = beam_correlation(beam, beam_noise) if beam and beam_noise != "white" else None
+    held = _held_shape(shape, beam)
+    given = None if positions is None else read_positions(positions, image.wcs)
+
+    sky = measure_sky(image.values, box, None if error is None else np.asarray(error, float))
+    scene = Scene(sky, correlation, held, forced, integrate, count_threads(threads))
+    sigma = max(beam[1] / FWHM_PER_SIGMA if beam else 0, _LEAST_SIGMA)
+    with one_blas_thread():
+        if given is None:
+            # Noise that is already as smooth as the sources gains nothing from a matched filter.
+            places = detect(sky, threshold, sigma / 2 if correlation else max(sigma, 1), box)
+            result = _fit(scene, places, sigma, threshold, prune=True)
+            result = result.select(np.argsort(-result.columns["significance"], kind="stable"))
+        else:
+            result = _fit_at(scene, given[0], sigma, threshold)
+    ids = np.arange(1, len(result) + 1).astype(str) if not given or given[1] is None else given[1]
+    meta |= {"box": box, "beam": beam and list(map(float, beam)), "shape": held and list(held)}
+    result = _in_units(replace(result, source={"id": ids}, meta=meta), image, beam)
+    return add_sky_columns(result, image.wcs) if image.wcs else result
+
+
+def _check(image: Image, error: Any, threshold: float, box: int, forced_nowhere: bool) -> None:
+    if image.values.ndim != 2:
+        raise FauveError(f"the image has shape {image.values.shape}; give one plane of it")
+    if error is not None and (
+        np.shape(error) not in ((), image.values.shape) or not np.any(np.greater(error, 0))
+    ):
+        raise FauveError("give the error as one positive number, or in the image's shape")
+    if not _LOWEST_THRESHOLD <= threshold < np.inf:
+        raise FauveError(f"the threshold is {threshold}; give {_LOWEST_THRESHOLD} sigma or more")
+    if box < _SMALLEST_BOX:
+        raise FauveError(f"the box is {box}; give {_SMALLEST_BOX} pixels or more")
+    if forced_nowhere:
+        raise FauveError("a forced fit needs somewhere to hold the sources; give positions")
+
+
+def _held_shape(shape: Any, beam: Any) -> tuple[float, float, float] | None:
+    if shape is None:
+        return None
+    if isinstance(shape, str) and shape == "beam":
+        if not beam:
+            raise FauveError("the image states no beam; give the beam, or the shape in pixels")
+        shape = beam[0] / FWHM_PER_SIGMA, beam[1] / FWHM_PER_SIGMA, beam[2]
+    sx, sy, beta = map(float, lecture_shape(*as_ellipse(shape, "the shape")))
+    return sx, sy, beta
+
+
+def _fit_at(scene: Scene, places: Array, least_sigma: float, threshold: float) -> Result:
+    """Fit at given places. Repeats share one fit, and those off the image get a flagged row."""
+    size = np.array(scene.sky.excess.shape[::-1])
+    rows = np.flatnonzero(((places >= -0.5) & (places <= size - 0.5)).all(axis=1))
+    distinct, which = np.unique(places[rows], axis=0, return_inverse=True)
+    result = _fit(scene, distinct, least_sigma, threshold, prune=False)
+    return result.select(which).spread(rows, len(places))
+
+
+def _fit(
+    scene: Scene, anchors: Array, least_sigma: float, threshold: float, *, prune: bool
+) -> Result:
+    """Fit in passes, each with what the last one learnt. If `prune`, drop what is not significant."""
+    sources = rough_sources(scene.sky, anchors, least_sigma)
+    if scene.shape:
+        sources[:, 3:6] = scene.shape
+    sigma = sources[:, 3:5].max(axis=1) / np.sqrt(1 - np.abs(sources[:, 5]))
+    for remaining in reversed(range(_PASSES)):
+        if not len(sources):
+            return _no_sources()
+        result = scene.fit(sources, anchors, sigma)
+        significance = np.nan_to_num(result.columns["significance"])
+        sound = (significance >= threshold) & ~result.flagged(Flag.AT_EDGE)
+        sources[sound, :6] = np.column_stack(
+            [result.values[:, :3], *lecture_shape(*result.values[:, 3:6].T)]
+        )[sound]
+        grown = np.clip(result.values[:, 3], least_sigma, _MOST_GROWTH * sigma)
+        sigma = np.where(significance >= threshold, grown, sigma)
+        # A doubtful source has another chance once its neighbours are better known.
+        kept = (significance >= threshold * (0.7 if remaining == _PASSES - 1 else 1)) | (not prune)
+        sources, anchors, sigma, result = (
+            sources[kept],
+            anchors[kept],
+            sigma[kept],
+            result.select(kept),
+        )
+    return _finish(result, scene.sky, anchors, threshold)
+
+
+def _finish(result: Result, sky: Sky, anchors: Array, threshold: float) -> Result:
+    """Restore the background, apply the user's threshold, and widen the errors of poor fits."""
+    x, y = np.clip(np.rint(anchors), 0, np.array(sky.noise.shape[::-1]) - 1).astype(int).T
+    result.values[:, 6] += cut(sky.background, x, y)
+    flags = result.flags & ~np.int32(Flag.NOT_DETECTED)
+    flags[result.columns["significance"] < threshold] |= Flag.NOT_DETECTED
+    # A centre in a blank region has been extrapolated from one wing.
+    centres = np.rint(np.nan_to_num(result.values[:, 1:3])).astype(int)
+    flags[np.isnan(cut(sky.excess, *centres.T)) & np.isfinite(result.chi2)] |= Flag.AT_EDGE
+    excess = np.where(result.flagged(Flag.POOR_FIT), result.chi2 / np.maximum(result.dof, 1), 1)
+    columns = {
+        "flux_error": result.columns["flux_error"] * np.sqrt(excess),
+        "noise": sky.noise[y, x],
+    }
+    covariance = result.covariance * excess[:, None, None]
+    return replace(
+        result, covariance=covariance, flags=flags, columns={**result.columns, **columns}
+    )
+
+
+def _no_sources() -> Result:
+    empty = fit_gaussians(np.zeros((3, 3)), 1.0).select([])
+    more = {"group": np.zeros(0, int), "group_size": np.zeros(0, int), "noise": np.zeros(0)}
+    return replace(empty, columns={**empty.columns, **more})
+
+
+def _in_units(result: Result, image: Image, beam: Any) -> Result:
+    """Label the columns. A radio image is per beam, so its flux is counted in beams, not pixels."""
+    unit = image.unit
+    units = dict.fromkeys(("amplitude", "background", "noise"), unit)
+    flux_unit, pixels = unit, 1.0
+    if unit.endswith("/ beam") or (image.beam and not unit):
+        flux_unit = unit.removesuffix("/ beam").strip() if beam else f"pix {unit}"
+        pixels = 2 * np.pi * beam[0] * beam[1] / FWHM_PER_SIGMA**2 if beam else 1.0
+    fluxes = {name: result.columns[name] / pixels for name in ("flux", "flux_error")}
+    units |= dict.fromkeys(fluxes, flux_unit)
+    return replace(result, columns={**result.columns, **fluxes}, units={**result.units, **units})
