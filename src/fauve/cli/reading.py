@@ -27,24 +27,25 @@ def _names(_context: click.Context, _option: click.Parameter, texts: tuple[str, 
     return tuple(name.strip() for text in texts for name in text.split(",") if name.strip())
 
 
-def _roles(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
-    pairs = [entry.partition("=") for entry in _names(context, option, texts)]
-    if not all(name for _, _, name in pairs):
-        raise click.BadParameter("give ROLE=NAME or ROLE=NUMBER, such as flux=2")
-    return tuple((role.strip(), name.strip()) for role, _, name in pairs)
+def pairs(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
+    """Parse the values of a repeatable option of the form A=B."""
+    entries = [entry.partition("=") for entry in _names(context, option, texts)]
+    if not all(value for _, _, value in entries):
+        raise click.BadParameter(f"give it as {option.metavar}")
+    return tuple((key.strip(), value.strip()) for key, _, value in entries)
 
 
-_POSITIVE = click.FloatRange(0, min_open=True)
+POSITIVE = click.FloatRange(0, min_open=True)
 
 _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "medium": (
         "Whether the wavelengths are in air or in vacuum.",
         {"type": click.Choice(["air", "vacuum"], case_sensitive=False)},
     ),
-    "resolution": ("The spectra's resolving power.", {"type": _POSITIVE, "metavar": "R"}),
+    "resolution": ("The spectra's resolving power.", {"type": POSITIVE, "metavar": "R"}),
     "fwhm": (
         "Or the width of their line-spread function.",
-        {"type": _POSITIVE, "metavar": "ANGSTROM"},
+        {"type": POSITIVE, "metavar": "ANGSTROM"},
     ),
     "unit": ("The unit of their wavelengths, such as nm.", {"metavar": "UNIT"}),
     "mask_bits": (
@@ -61,7 +62,7 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     ),
     "columns": (
         "Which column is the wavelength, flux, error, ivar, variance, mask or id. Repeatable.",
-        {"callback": _roles, "multiple": True, "metavar": "ROLE=NAME"},
+        {"callback": pairs, "multiple": True, "metavar": "ROLE=NAME"},
     ),
     "carry": (
         "A column or header key to copy into the catalogue. Repeatable.",
@@ -82,7 +83,13 @@ def reading_options(command: Command) -> Command:
         reading = {name: value for name, value in given.items() if value not in (None, ())}
         return command(*arguments, reading=reading, **options)
 
-    for name, (description, settings) in reversed(_OPTIONS.items()):
-        flag = "--column" if name == "columns" else f"--{name.replace('_', '-')}"
-        click.option(flag, name, help=description, **settings)(gathered)
+    for name in reversed(_OPTIONS):
+        reading_option(name)(gathered)
     return gathered
+
+
+def reading_option(name: str) -> Callable[[Command], Command]:
+    """Return one of the options by itself."""
+    description, settings = _OPTIONS[name]
+    flag = "--column" if name == "columns" else f"--{name.replace('_', '-')}"
+    return click.option(flag, name, help=description, **settings)

@@ -5,7 +5,8 @@ A file goes through three steps. `containers` recognises its kind and opens its 
 `fits.images`, which describes it as `Contents`. `reading` turns rows of those into `Spectra`.
 """
 
-from fauve.formats.grids import read_grid
+from fauve.formats.building import build_grid
+from fauve.formats.grids import read_grid, write_grid
 from fauve.formats.options import ReadOptions
 from fauve.formats.reading import count_spectra, iter_spectra, read_spectra
 from fauve.formats.sources import list_files
@@ -14,6 +15,7 @@ from fauve.formats.writing import write_spectra
 
 __all__ = [
     "ReadOptions",
+    "build_grid",
     "count_spectra",
     "iter_spectra",
     "list_files",
@@ -21,5 +23,6 @@ __all__ = [
     "read_grid",
     "read_spectra",
     "read_table",
+    "write_grid",
     "write_spectra",
 ]

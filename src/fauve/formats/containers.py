@@ -10,6 +10,7 @@ from zipfile import ZipFile
 
 from fauve.errors import FauveError
 from fauve.formats.failures import NoSpectrum
+from fauve.formats.ferre.objects import frd_sheets
 from fauve.formats.fits.hdus import Hdu, read_hdus
 from fauve.formats.hdf5 import hdf5_sheets
 from fauve.formats.npz import is_npz, npz_sheet
@@ -59,6 +60,9 @@ def open_parts(path: Path) -> Iterator[tuple[str, Part]]:
 
     A part can be read only until the next is asked for.
     """
+    if path.suffix == ".frd":  # Nothing in its content tells it from a table.
+        yield from ((str(path), sheet) for sheet in frd_sheets(path))
+        return
     with path.open("rb") as file:
         yield from _parts(file, str(path), 0)
 
@@ -115,6 +119,7 @@ def _members(file: IO[bytes], name: str, depth: int) -> Iterator[tuple[str, Part
 
 
 _NOT_DATA = {".md", ".rst", ".html", ".pdf", ".png", ".jpg", ".svg", ".py", ".ipynb", ".sh", ".log"}
+_NOT_DATA |= {".ipf", ".wav", ".opf", ".mdl", ".nrd", ".nml", ".err"}  # These go with a .frd.
 
 
 def may_hold_data(path: PurePosixPath | Path) -> bool:

@@ -1,6 +1,7 @@
 """Open a grid of models, in fauve's own file or in someone else's."""
 
 from collections.abc import Iterator
+from os import PathLike
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
@@ -10,6 +11,8 @@ import numpy as np
 from fauve.errors import FauveError
 from fauve.formats.containers import kind_of
 from fauve.formats.failures import blaming
+from fauve.formats.ferre.export import write_ferre_grid
+from fauve.formats.ferre.library import Library
 from fauve.formats.npz import is_npz, npz_sheet
 from fauve.formats.sheet import Sheet, as_text
 from fauve.grid import Grid
@@ -38,11 +41,24 @@ def read_grid(source: Any = "rvs") -> Grid:
         return _read(path)
 
 
+def write_grid(grid: Grid, path: str | PathLike[str], *, overwrite: bool = False) -> list[str]:
+    """Write FERRE's form if the name ends in `.dat` or `.hdr`, and otherwise fauve's own.
+
+    Returns a note on each thing that the form could not hold as it was.
+    """
+    if Path(path).suffix in (".dat", ".hdr"):
+        return write_ferre_grid(grid, Path(path), overwrite=overwrite)
+    grid.write(path, overwrite=overwrite)
+    return []
+
+
 def _read(path: Path) -> Grid:
     with path.open("rb") as file:
         kind = kind_of(file)
         if kind == "hdf5":
             return load_grid(path)
+        if path.suffix == ".unf" or b"&SYNTH" in file.read(4096).upper():
+            return Library([path]).grid()
         if kind == "zip" and is_npz(archive := ZipFile(file)):
             return _from_arrays(npz_sheet(archive, file))
     raise FauveError(

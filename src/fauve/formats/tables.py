@@ -143,7 +143,7 @@ class RowIndex:
         for name in self._sorted:
             by_id = name == self.table.id_column
             if (keys := spectra.ids if by_id else spectra.columns.get("file")) is not None:
-                rows = self._find(name, keys) if by_id else self._find_files(name, keys)
+                rows = self._find(name, keys) if by_id else self.find_files(keys)
                 tried.append((name, keys, rows))
         if not tried:
             raise FauveError("the spectra have no ids to match the table by; give them `ids`")
@@ -162,8 +162,9 @@ class RowIndex:
         rows = np.append(order, -1)[first]
         return np.select([(end == first) | (keys == ""), end == first + 1], [-1, rows], -2)
 
-    def _find_files(self, name: str, files: Any) -> NDArray[np.intp]:
+    def find_files(self, files: Any) -> NDArray[np.intp]:
         """Match by the file's own name, and by its folders too where names repeat."""
+        name = self.table.file_column or ""
         rows = self._find(name, bases := _base_names(files))
         known, order = self._sorted[name]
         for i in np.flatnonzero(rows < -1):

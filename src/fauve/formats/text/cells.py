@@ -14,7 +14,7 @@ from fauve.jit import Array, kernel, ordered_step, step
 BLANKS: Any = np.int64(0)
 """The delimiter that stands for any run of spaces and tabs."""
 
-_TAB, _NEWLINE, _RETURN, _SPACE, _QUOTE, _HASH, _COMMA = np.array(list(b'\t\n\r "#,'))
+_TAB, _NEWLINE, _RETURN, _SPACE, _QUOTE, _HASH, _COMMA, _POINT = np.array(list(b'\t\n\r "#,.'))
 _PLUS, _MINUS, _ZERO, _NINE = b"+-09"
 _D, _E, _LOWER_CASE = ord("d"), ord("e"), 32
 _OPENING, _CLOSING = tuple(b"[({"), tuple(b"])}")
@@ -216,3 +216,29 @@ def copy_text(text: Array, cells: Array, characters: Array) -> None:
                 characters[row, length] = byte
                 length += 1
             repeated = byte == _QUOTE and not repeated
+
+
+@kernel
+def read_rows(text: Array, at: int, lone_zero_is_row: bool, rows: Array) -> tuple[int, int, int]:
+    """Fill `rows` as Fortran would: each starts a line, and the rest of its last line is ignored.
+
+    Returns the number of whole rows, the place after them, and that of a bad entry or -1.
+    """
+    for row in range(len(rows)):
+        start, count = at, 0
+        while count < rows.shape[1]:
+            while at < len(text) and (text[at] <= _SPACE or text[at] == _COMMA):
+                at += 1
+            if at == len(text):
+                return row, start, -1
+            rows[row, count], after = _number(text, at, len(text), _POINT)
+            if after < len(text) and text[after] > _SPACE and text[after] != _COMMA:
+                return row, start, at
+            at, count = after, count + 1
+            alone = lone_zero_is_row and count == 1 and rows[row, 0] == 0
+            if alone and _ends_line(text, _skip_blanks(text, at, BLANKS)):
+                for count in range(rows.shape[1]):
+                    rows[row, count] = 0
+                count += 1
+        at = _find(text, at, _NEWLINE, _NEWLINE)
+    return len(rows), at, -1

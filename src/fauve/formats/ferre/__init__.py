@@ -1,0 +1,1 @@
+"""FERRE's files: grids, inputs, results, and the control file of a job."""
