@@ -13,8 +13,10 @@ import numpy as np
 
 from fauve.errors import FauveError
 from fauve.grid.compression import TOLERANCE, Factors, compress
-from fauve.grid.interpolator import Interpolator, Layout, Scaled
+from fauve.grid.interpolator import Interpolator, Scaled
 from fauve.grid.lattice import Lattice
+from fauve.grid.nodes import Nodes
+from fauve.grid.scattered import Scattered
 from fauve.jit import Array
 from fauve.parallel import one_blas_thread
 from fauve.spectra.wavelengths import check_medium, in_angstrom, line_width
@@ -128,11 +130,9 @@ class Grid:
         return np.array([self.parameters.min(axis=0), self.parameters.max(axis=0)])
 
     @cached_property
-    def layout(self) -> Layout:
+    def layout(self) -> Nodes:
         """How the nodes are arranged."""
-        if not Lattice.suits(self.parameters):
-            raise FauveError("the models do not lie on a lattice")
-        return Lattice(self.parameters)
+        return (Lattice if Lattice.suits(self.parameters) else Scattered)(self.parameters)
 
     @property
     def holes(self) -> Array:

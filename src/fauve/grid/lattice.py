@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from fauve.grid.nodes import Nodes
 from fauve.grid.spline import Spline
-from fauve.jit import Array
+from fauve.jit import Array, kernel
 
 MOST_AXES = 7
 """A cubic spline reads 4^d nodes for each value, which is too slow beyond this."""
@@ -22,7 +23,7 @@ _LEAST_FILLED = 0.2
 _SMOOTHNESS = {3: 1.0, 2: 0.1, 1: 1e-3}
 
 
-class Lattice:
+class Lattice(Nodes):
     """The layout of nodes that lie on a product of axes.
 
     Attributes:
@@ -31,6 +32,7 @@ class Lattice:
     """
 
     def __init__(self, nodes: Array) -> None:
+        super().__init__(nodes)
         found = [np.unique(column, return_inverse=True) for column in nodes.T]
         self.axes = [axis for axis, _ in found]
         self.node_at = np.full([len(axis) for axis in self.axes], -1)
@@ -45,12 +47,53 @@ class Lattice:
 
     def interpolator(self, values: Array) -> Spline:
         """Return the cubic spline through (n_nodes, k) values, with the holes filled smoothly."""
+        return Spline(self.axes, self._filled(values))
+
+    def _filled(self, values: Array) -> Array:
         missing = self.node_at.ravel() < 0
         table = values[self.node_at.ravel()].astype(np.float32, copy=False)
         if missing.any():
             normal, coupling = self._filling
             table[missing] = _solve(normal, -(coupling @ table[~missing]))
-        return Spline(self.axes, table.reshape(*self.node_at.shape, -1))
+        return table.reshape(*self.node_at.shape, -1)
+
+    def left_out(self, values: Array) -> tuple[Array, Array]:
+        """Compare each node with what would fill its place if it were one more hole."""
+        table = self._filled(values)
+        pull, stiffness = np.zeros(table.shape), np.zeros(self.node_at.shape)
+        for i, axis in enumerate(self.axes):
+            form = _roughness(axis)
+            pull += np.moveaxis(np.tensordot(form, table, (1, i)), 0, i)
+            stiffness += np.diagonal(form).reshape(-1, *[1] * (len(self.axes) - 1 - i))
+        at_nodes = tuple(self.places(self.nodes).astype(int).T)
+        return pull[at_nodes] / stiffness[at_nodes][:, None], np.sqrt(stiffness[at_nodes])
+
+    def places(self, points: Array) -> Array:
+        """Return (n, d) points as fractional indices along the axes, held within the lattice."""
+        columns = zip(points.T, self.axes, strict=True)
+        return np.column_stack([np.interp(x, axis, np.arange(len(axis))) for x, axis in columns])
+
+    def nearest(self, points: Array) -> Array:
+        cells = np.empty(len(points), np.int64)
+        _round(np.ascontiguousarray(points), *self._borders, cells)
+        return self._nearest_node[cells]
+
+    @cached_property
+    def _borders(self) -> tuple[Array, Array]:
+        """The values halfway between the nodes of each axis, and the axes' lengths."""
+        sizes = np.array(self.node_at.shape)
+        borders = np.zeros((len(sizes), sizes.max()))
+        for row, axis in zip(borders, self.axes, strict=True):
+            row[: len(axis) - 1] = (axis[1:] + axis[:-1]) / 2
+        return borders, sizes
+
+    @cached_property
+    def _nearest_node(self) -> Array:
+        """`node_at`, flattened, with the nearest node in place of each hole."""
+        nearest = self.node_at.flatten()
+        if nearest.min() < 0:
+            nearest[nearest < 0] = super().nearest(self.holes())
+        return nearest
 
     def holes(self) -> Array:
         """Return the (n_holes, d) points of the lattice that have no model."""
@@ -90,6 +133,18 @@ class Lattice:
             along = sparse.kron(before, sparse.csr_array(_roughness(axis)), "csr")
             roughness += sparse.kron(along, after, "csr")[missing]
         return roughness[:, missing].tocsc(), roughness[:, ~missing]
+
+
+@kernel
+def _round(points: Array, borders: Array, sizes: Array, cells: Array) -> None:
+    """Find the flat index of the point of the lattice that is nearest to each point."""
+    for i in range(len(points)):
+        cell = 0
+        for axis in range(len(sizes)):
+            cell *= sizes[axis]
+            for j in range(sizes[axis] - 1):
+                cell += borders[axis, j] < points[i, axis]
+        cells[i] = cell
 
 
 def _roughness(axis: Array) -> Array:
