@@ -23,8 +23,11 @@ if TYPE_CHECKING:
     from fauve.imaging.sources import fit_sources as fit_sources
     from fauve.likelihood.simulation import bootstrap as bootstrap
     from fauve.likelihood.simulation import monte_carlo as monte_carlo
+    from fauve.projection.kernel import Kernel as Kernel
+    from fauve.projection.matisse import Matisse as Matisse
     from fauve.result import Flag as Flag
     from fauve.result import Result as Result
+    from fauve.result import read_catalog as read_catalog
     from fauve.spectra import Spectra as Spectra
 
 # Each name is imported on first use, so that the command starts without loading numba or astropy.
@@ -33,6 +36,8 @@ _HOMES = {
     "Fitter": "fitting.fitter",
     "Flag": "result",
     "Grid": "grid",
+    "Kernel": "projection.kernel",
+    "Matisse": "projection.matisse",
     "Result": "result",
     "Spectra": "spectra",
     "bootstrap": "likelihood.simulation",
@@ -44,6 +49,7 @@ _HOMES = {
     "fit_model": "fitting.function",
     "fit_sources": "imaging.sources",
     "monte_carlo": "likelihood.simulation",
+    "read_catalog": "result",
     "read_grid": "formats",
     "read_spectra": "formats",
     "read_table": "formats",

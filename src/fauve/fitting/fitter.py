@@ -10,18 +10,19 @@ import numpy as np
 
 from fauve.errors import FauveError, NoOverlapError
 from fauve.fitting.block import BlockFitter
-from fauve.fitting.estimate import Method
 from fauve.fitting.knowledge import Knowledge
-from fauve.fitting.maximum import MaximumLikelihood
+from fauve.fitting.methods import choose_method
 from fauve.fitting.parameters import limits_of
 from fauve.fitting.prediction import predict
 from fauve.fitting.settings import describe, model_options
+from fauve.fitting.vectors import ProjectionVectors, projection_vectors
 from fauve.grid import Grid
 from fauve.jit import Array
-from fauve.likelihood.optimisers import check_optimiser
 from fauve.models.spectrum.instrument import Instruments
 from fauve.models.spectrum.setup import complete, grid_span
 from fauve.parallel import count_threads, map_blocks, split
+from fauve.projection.kernel import Kernel
+from fauve.projection.matisse import Matisse
 from fauve.result import Result
 from fauve.spectra import Spectra
 
@@ -36,7 +37,10 @@ class Fitter:
 
     Args:
         grid: a `Grid`, a path, or the name of a bundled grid.
-        method: "ml" for maximum likelihood.
+        method: "ml" for maximum likelihood, "matisse", "kernel" or "nearest"; or the settings
+            `Matisse(...)` or `Kernel(...)`.
+        start: the first guess of "ml" or "matisse": "seeds", or a projection given as `method` is.
+            By default maximum likelihood starts from "seeds", and MATISSE from its global B0.
         continuum: the degree of a polynomial that multiplies the model in each arm; "auto" to
             choose it from the range; "scale" for one reported factor; None for none.
         rv: whether to fit a radial velocity, or the (lowest, highest) km/s to search.
@@ -59,7 +63,8 @@ class Fitter:
         self,
         grid: Any = "rvs",
         *,
-        method: str = "ml",
+        method: str | Matisse | Kernel = "ml",
+        start: str | Matisse | Kernel | None = None,
         continuum: int | str | None = "auto",
         rv: bool | tuple[float, float] = True,
         rv_per_arm: bool = False,
@@ -100,15 +105,8 @@ class Fitter:
         )
         self._knowledge = Knowledge(fixed or {}, bounds or {}, priors or {})
         instruments = Instruments(grid, self.options)
-        self._fit_block = BlockFitter(instruments, self._method(), profile, keep_model)
-
-    def _method(self) -> Method:
-        settings = self.settings
-        if settings["method"] != "ml":
-            raise FauveError(f"there is no method {settings['method']!r}; use ml")
-        check_optimiser(settings["optimiser"], settings["starts"], settings["steps"])
-        search = ("optimiser", "starts", "steps", "seed", "keep_path")
-        return MaximumLikelihood(**{name: settings[name] for name in search})
+        method_of_block = choose_method(grid, self.settings)
+        self._fit_block = BlockFitter(instruments, method_of_block, profile, keep_model)
 
     def replace(self, **changes: Any) -> Fitter:
         """Return a fitter with some settings changed, which shares what has been prepared."""
@@ -163,6 +161,13 @@ class Fitter:
         that the grid does not reach are NaN.
         """
         return predict(self._fit_block.instruments, points, like)
+
+    def projection_vectors(self, spectra: Spectra) -> ProjectionVectors:
+        """Return the vectors that MATISSE, or the kernel, projects each of these spectra on."""
+        spectra, n_arms = complete(spectra, self.grid), len(spectra.arms)
+        limits = limits_of(self.grid, self.options, n_arms)
+        constraints = self._knowledge.constraints(spectra, self.names(n_arms), limits)
+        return projection_vectors(self._fit_block, spectra, constraints)
 
     def meta(self) -> dict[str, Any]:
         """Return what a catalogue records of the grid and the settings."""

@@ -65,7 +65,7 @@ class Lattice(Nodes):
             form = _roughness(axis)
             pull += np.moveaxis(np.tensordot(form, table, (1, i)), 0, i)
             stiffness += np.diagonal(form).reshape(-1, *[1] * (len(self.axes) - 1 - i))
-        at_nodes = tuple(self.places(self.nodes).astype(int).T)
+        at_nodes = tuple(self.node_places.astype(int).T)
         return pull[at_nodes] / stiffness[at_nodes][:, None], np.sqrt(stiffness[at_nodes])
 
     def places(self, points: Array) -> Array:

@@ -40,18 +40,23 @@ class Nodes(Layout):
         """
 
     @cached_property
+    def node_places(self) -> Array:
+        """(n_nodes, d) the places of the nodes themselves."""
+        return self.places(self.nodes)
+
+    @cached_property
     def index(self) -> Neighbours:
         """The nodes, by their places."""
-        return Neighbours(self.places(self.nodes))
+        return Neighbours(self.node_places)
 
     def nearest(self, points: Array) -> Array:
         """Return the node that is nearest to each of (n, d) points."""
         return self.index.around(self.places(points)).closest
 
-    def environments(self, nodes: Array) -> Array:
-        """Return the (n, environment_size) nearest nodes of some nodes, each itself first.
+    def environments(self, nodes: Array, multiple: int = 1) -> Array:
+        """Return the (n, multiple x environment_size) nearest nodes of some nodes, each itself first.
 
         At an edge or beside a hole, an environment reaches further the other way.
         """
-        places = self.places(self.nodes[nodes])
-        return self.index.nearest(places, self.environment_size, margin=3.0)[0]
+        count = min(multiple * self.environment_size, _LARGEST_ENVIRONMENT)
+        return self.index.nearest(self.node_places[nodes], count, margin=3.0 * multiple**0.7)[0]

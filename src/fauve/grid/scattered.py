@@ -61,12 +61,12 @@ class Scattered(Nodes):
 
     @cached_property
     def _widest_gap(self) -> float:
-        sample = self.places(self.nodes[_sample(len(self.nodes), _MOST_JUDGED)])
+        sample = self.node_places[_sample(len(self.nodes), _MOST_JUDGED)]
         return float(np.quantile(self.index.nearest(sample, 2)[1][:, 1], 0.95))
 
     @cached_property
     def _shapes(self) -> _Shapes:
-        return _Shapes(self.places(self.nodes), self.varying)
+        return _Shapes(self.node_places, self.varying)
 
 
 class _Shapes:

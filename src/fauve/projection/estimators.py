@@ -1,0 +1,54 @@
+"""Each projection method as a function from some spectra to the grid's parameters."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fauve.grid.neighbours import Neighbours
+from fauve.jit import Array
+from fauve.likelihood.model import Constraints
+from fauve.models.spectrum.model import SpectrumModel
+from fauve.projection.kernel import Kernel, Regression
+from fauve.projection.matisse import Matisse, Projector
+from fauve.projection.space import Space
+
+
+@dataclass(frozen=True)
+class Nearest:
+    """The model of least distance (Equation 1 of the paper), which has no settings."""
+
+
+Settings = Matisse | Kernel | Nearest
+
+
+def estimate(settings: Settings, model: SpectrumModel, rows: Array, parameters: Array) -> Array:
+    """Return the (k, d) estimates of some rows, at the velocities in their (k, m) `parameters`."""
+    space = Space.of(model)
+    observed = space.observe(model, rows, parameters, nearest=not isinstance(settings, Matisse))
+    if isinstance(settings, Matisse):
+        projector = space.part(Projector, settings)
+        return projector.walk(observed, projector.first(observed)).points
+    if isinstance(settings, Kernel):
+        return space.part(Regression, settings).estimate(observed.coordinates)
+    nodes, even = observed.nearest, observed.even
+    if even.any():
+        nodes[even] = space.part(_index).around(observed.coordinates[even]).closest
+    return space.grid.parameters[nodes]
+
+
+def _index(space: Space) -> Neighbours:
+    return Neighbours(space.coordinates)
+
+
+@dataclass(frozen=True)
+class Start:
+    """A projection method as a first guess. It is called as `refine_seeds` is."""
+
+    settings: Settings
+
+    def __call__(
+        self, model: SpectrumModel, rows: Array, parameters: Array, constraints: Constraints
+    ) -> tuple[Array, Array]:
+        lower, upper = (bound[rows, model.leading] for bound in constraints[:2])
+        points = estimate(self.settings, model, rows, parameters)
+        return np.arange(len(rows)), points.clip(lower, upper)
