@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import enum
 import html
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
@@ -14,6 +15,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fauve.catalog import open_catalog, write_catalog
+from fauve.catalog.heading import Heading, Rows, as_columns
+from fauve.errors import FileError
 from fauve.version import __version__
 
 if TYPE_CHECKING:
@@ -90,6 +94,7 @@ class Result:
         arrays: larger things kept on request, such as `model` and `residuals`, each with n rows.
             They are not written to catalogues.
         meta: how the fit was made, in values that JSON can hold.
+        attachments: small arrays of numbers that belong to the catalogue as a whole.
     """
 
     names: tuple[str, ...]
@@ -103,6 +108,7 @@ class Result:
     columns: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     arrays: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     meta: Mapping[str, Any] = field(default_factory=dict)
+    attachments: Mapping[str, NDArray[Any]] = field(default_factory=dict)
 
     @cached_property
     def errors(self) -> NDArray[np.float64]:
@@ -129,10 +135,10 @@ class Result:
         changes = {name: getattr(self, name)[rows] for name in _ROW_FIELDS}
         for name in _ROW_MAPPINGS:
             changes[name] = {key: array[rows] for key, array in getattr(self, name).items()}
-        return replace(self, **changes)
+        return replace(self, **changes, attachments={})  # They refer to rows by number.
 
     def spread(self, rows: NDArray[np.intp], n: int) -> Result:
-        """Return n rows with these at `rows`. The rest are empty, and flagged for too few pixels."""
+        """Return n rows with these at `rows`. The rest are empty, flagged for too few pixels."""
 
         def place(array: NDArray[Any]) -> NDArray[Any]:
             whole = np.zeros((n, *array.shape[1:]), array.dtype)
@@ -170,6 +176,22 @@ class Result:
         source = {f"input_{key}" if key in fitted else key: v for key, v in self.source.items()}
         return source | fitted
 
+    @staticmethod
+    def from_catalog(heading: Heading, chunks: Iterable[Rows]) -> Result:
+        """Gather a catalogue's rows, which undoes `to_dict`."""
+        columns, meta = as_columns(heading, chunks), dict(heading.meta)
+        names = tuple(meta.pop("parameters"))
+        source = {key: columns.pop(key) for key in list(columns)[: list(columns).index(names[0])]}
+        values = np.column_stack([columns.pop(name) for name in names])
+        covariance = np.empty((*values.shape, len(names)))
+        for i, name in enumerate(names):
+            covariance[:, i, i] = columns.pop(f"{name}_error") ** 2
+        for (i, first), (j, second) in combinations(enumerate(names), 2):
+            covariance[:, i, j] = covariance[:, j, i] = columns.pop(f"cov_{first}_{second}", np.nan)
+        chi2, dof, flags = (columns.pop(name) for name in ("chi2", "dof", "flags"))
+        described = heading.units, source, columns, {}, meta, heading.attachments
+        return Result(names, values, covariance, chi2, dof, flags, *described)
+
     def column_units(self) -> dict[str, str]:
         """Return the unit of each column of the catalogue that has one."""
         units = dict(self.units)
@@ -177,7 +199,7 @@ class Result:
             for suffix in ("error", "noise_error", "lower", "upper"):
                 units[f"{name}_{suffix}"] = units.get(name, "")
         for first, second in combinations(self.names, 2):
-            factors = (self.units.get(first), self.units.get(second))
+            factors = (_without_slash(self.units.get(name, "")) for name in (first, second))
             units[f"cov_{first}_{second}"] = " ".join(filter(None, factors))
         return {name: units[name] for name in self.to_dict() if units.get(name)}
 
@@ -193,17 +215,14 @@ class Result:
 
     def write(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Write the catalogue as FITS, Parquet, ECSV or CSV, according to the suffix."""
-        from fauve.catalog import write_catalog
+        described = self.column_units(), self.provenance(), self.attachments
+        write_catalog(path, self.to_dict(), *described, overwrite=overwrite)
 
-        write_catalog(
-            path, self.to_dict(), self.column_units(), self.provenance(), overwrite=overwrite
-        )
-
-    def _cells(self) -> list[list[str]]:
+    def _cells(self, n_rows: int = _SHOWN_ROWS) -> list[list[str]]:
         """Return a heading and the first rows as text."""
         heading = [f"{n} [{self.units[n]}]" if self.units.get(n) else n for n in self.names]
         cells = [["id", *heading, "chi2/dof", "flags"]]
-        for row in range(min(len(self), _SHOWN_ROWS)):
+        for row in range(min(len(self), n_rows)):
             label = self.source["id"][row] if "id" in self.source else row
             measured = map(_plus_or_minus, self.values[row], self.errors[row])
             reduced = f"{self.chi2[row] / self.dof[row]:.2f}" if self.dof[row] > 0 else "-"
@@ -215,11 +234,14 @@ class Result:
         fits = "fit" if len(self) == 1 else "fits"
         return f"{len(self):,} {fits}, {np.count_nonzero(self.flags):,} flagged{shown}"
 
-    def __repr__(self) -> str:
-        cells = self._cells()
+    def to_text(self, n_rows: int | None = None) -> str:
+        """Return all the rows, or the first few, as a table for reading."""
+        cells = self._cells(len(self) if n_rows is None else n_rows)
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
-        return "\n".join([*lines, self._footer()])
+        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+    def __repr__(self) -> str:
+        return f"{self.to_text(_SHOWN_ROWS)}\n{self._footer()}"
 
     def _repr_html_(self) -> str:
         rows = (
@@ -231,6 +253,22 @@ class Result:
 
 _ROW_FIELDS = ("values", "covariance", "chi2", "dof", "flags")
 _ROW_MAPPINGS = ("source", "columns", "arrays")
+
+
+def read_catalog(path: str | PathLike[str]) -> Result:
+    """Read back a catalogue of fits, in any of the formats that fauve writes."""
+    try:
+        return Result.from_catalog(*open_catalog(path))
+    except FileError:
+        raise
+    except (LookupError, ValueError):
+        cause = "this table lacks some columns of a catalogue of fits; give the original file"
+        raise FileError(path, cause) from None
+
+
+def _without_slash(unit: str) -> str:
+    """Write km / s as km s-1, so that another unit can follow it."""
+    return re.sub(r" ?/ ?([A-Za-z]+)(\d*)", lambda below: f" {below[1]}-{below[2] or 1}", unit)
 
 
 def _plus_or_minus(value: float, error: float) -> str:

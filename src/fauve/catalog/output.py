@@ -1,14 +1,11 @@
-"""Write tables safely."""
+"""Outputs that appear whole or not at all, and overwrite nothing unasked."""
 
 import os
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
-from typing import Any
-
-from numpy.typing import NDArray
 
 from fauve.errors import FileError
 
@@ -27,19 +24,25 @@ def check_output(path: str | PathLike[str], *, overwrite: bool) -> None:
 
 
 @contextmanager
-def atomic_output(path: str | PathLike[str], *, overwrite: bool) -> Iterator[Path]:
-    """Yield a temporary path to write, which becomes `path` only if all goes well."""
+def atomic_output(
+    path: str | PathLike[str], *, overwrite: bool, scratch: Path | None = None
+) -> Iterator[Path]:
+    """Yield a temporary path to write, which becomes `path` only if all goes well.
+
+    It lies beside `path`, or in a folder `scratch` on the same file system.
+    """
     path = Path(path)
     check_output(path, overwrite=overwrite)
-    temporary = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
+    temporary = (scratch or path.parent) / f".{uuid.uuid4().hex[:8]}.{path.name}"
     try:
         yield temporary
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
-        check_output(path, overwrite=overwrite)
-        temporary.replace(path)
+        if overwrite or not _linked(temporary, path):
+            check_output(path, overwrite=overwrite)
+            temporary.replace(path)
     except OSError as error:
-        cause = error.strerror or str(error)
+        cause = os.strerror(error.errno) if error.errno else str(error)
         raise FileError(
             path, f"cannot be written ({cause}); free space or choose another"
         ) from None
@@ -47,16 +50,10 @@ def atomic_output(path: str | PathLike[str], *, overwrite: bool) -> Iterator[Pat
         temporary.unlink(missing_ok=True)
 
 
-def write_catalog(
-    path: str | PathLike[str],
-    columns: Mapping[str, NDArray[Any]],
-    units: Mapping[str, str],
-    meta: Mapping[str, Any],
-    *,
-    overwrite: bool,
-) -> None:
-    """Write columns as a table, in the format that the suffix names."""
-    from astropy.table import Table
-
-    with atomic_output(path, overwrite=overwrite) as temporary:
-        Table(dict(columns), units=units).write(temporary)
+def _linked(temporary: Path, path: Path) -> bool:
+    """Take a name only if it is free, in one step, where the file system has links."""
+    try:
+        os.link(temporary, path)
+    except OSError:
+        return False
+    return True

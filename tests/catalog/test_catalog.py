@@ -1,0 +1,165 @@
+import csv
+import errno
+import json
+import os
+import warnings
+from dataclasses import replace
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from astropy import units as u
+from astropy.io import fits
+from astropy.table import Table
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import fauve
+from fauve.catalog import atomic_output, heading, open_catalog, write_catalog, write_chunks
+from fauve.catalog.heading import Heading, as_columns, as_rows
+from fauve.errors import FileError
+
+IDS = ["5853498713190525696", "007", "=1+1", "<b>", "\u03b1 Cen", 'a "b", c', "#1", "nan"]
+every_format = pytest.mark.parametrize("suffix", ["fits", "parquet", "ecsv", "csv"])
+
+
+@pytest.fixture
+def result(rng):
+    n = len(IDS)
+    root = rng.normal(size=(n, 4, 4))
+    values, covariance = rng.normal(size=(n, 4)), root @ root.transpose(0, 2, 1)
+    values[1], covariance[1], covariance[2, 0, 0] = np.nan, np.nan, np.inf
+    return fauve.Result(
+        ("teff", "logg", "rv", "vsini"),
+        values,
+        covariance,
+        rng.uniform(size=n),
+        np.arange(n),
+        np.arange(n, dtype=np.int32),
+        units={"teff": "K", "logg": "dex", "rv": "km / s", "vsini": "km / s", "ra": "deg"},
+        source={"id": np.array(IDS), "ra": rng.uniform(size=n), "big": ~np.zeros(n, "u8")},
+        columns={"snr": rng.uniform(size=n).astype("f4"), "kept": np.arange(n) % 2 == 0},
+        meta={"grid": "abc", "settings": {"note": "it's " * 40, "rv": [-1.0, 1.0]}},
+        attachments={"stack": rng.normal(size=(2, 500)).astype("f4"), "rows": np.arange(3)},
+    )
+
+
+@every_format
+def test_a_catalogue_reads_back_exactly(result, tmp_path, suffix):
+    result.write(tmp_path / f"a.{suffix}")
+    back = fauve.read_catalog(tmp_path / f"a.{suffix}")
+    assert list(back.to_dict()) == list(result.to_dict())
+    for name, column in result.to_dict().items():
+        np.testing.assert_array_equal(back[name], column, strict=True)
+    assert back.column_units() == result.column_units()
+    assert back.provenance() == result.provenance()
+    assert back.attachments.keys() == (set() if suffix == "csv" else result.attachments.keys())
+    for name, array in back.attachments.items():
+        np.testing.assert_array_equal(array, result.attachments[name], strict=True)
+
+
+@pytest.mark.parametrize("suffix", ["fits", "parquet", "ecsv"])
+def test_astropy_finds_the_ids_and_units_without_a_warning(result, tmp_path, suffix):
+    if suffix == "parquet":
+        pytest.importorskip("pandas", reason="astropy reads Parquet only with it")
+    result.write(tmp_path / f"a.{suffix}")
+    with warnings.catch_warnings(action="error"):
+        table = Table.read(tmp_path / f"a.{suffix}")
+    assert [str(name) for name in table["id"]] == IDS
+    assert table["teff_error"].unit == u.K
+    assert table["cov_rv_vsini"].unit == (u.km / u.s) ** 2
+    assert list(table["kept"]) == list(result["kept"])
+    assert int(table["big"][0]) == 2**64 - 1
+
+
+def test_the_fits_file_follows_the_standard(result, tmp_path):
+    result.write(tmp_path / "a.fits")
+    with fits.open(tmp_path / "a.fits") as hdus:
+        hdus.verify("exception")
+        assert [hdu.name for hdu in hdus] == ["PRIMARY", "CATALOG", "STACK", "ROWS"]
+        assert json.loads(hdus[1].header["FAUVE"])["grid"] == "abc"
+
+
+def test_parquet_fields_carry_their_units(result, tmp_path):
+    result.write(tmp_path / "a.parquet")
+    assert pq.read_schema(tmp_path / "a.parquet").field("teff").metadata == {b"unit": b"K"}
+
+
+@pytest.mark.filterwarnings("ignore:OverflowError")
+def test_plain_csv_has_quoted_ids_unit_columns_and_no_comments(result, tmp_path):
+    result.write(tmp_path / "a.csv")
+    with (tmp_path / "a.csv").open(encoding="utf-8", newline="") as file:
+        rows = list(csv.DictReader(file, quoting=csv.QUOTE_NONNUMERIC))
+    assert [row["id"] for row in rows] == IDS
+    assert {row["teff_unit"] for row in rows} == {"K"}
+    np.testing.assert_array_equal(Table.read(tmp_path / "a.csv")["teff"], result["teff"])
+
+
+@every_format
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=15)
+@given(st.lists(st.text(st.characters(codec="utf-8", min_codepoint=1)), min_size=1), st.text())
+def test_any_text_survives(tmp_path, suffix, ids, note):
+    path = tmp_path / f"a.{suffix}"
+    columns = {"id": np.array(ids), "h\u03b1": np.zeros(len(ids))}
+    write_catalog(path, columns, {}, {"note": note * 20}, overwrite=True)
+    found, chunks = open_catalog(path)
+    assert found.meta["note"] == note * 20
+    np.testing.assert_equal(as_columns(found, chunks), columns)
+
+
+@every_format
+def test_chunks_with_different_columns_are_joined(tmp_path, suffix):
+    first = as_rows({"id": np.array(["a"]), "key": np.array([5]), "n": np.array([1])})
+    second = as_rows({"id": np.array(["longer"]), "ra": np.array([2.0]), "key": np.array(["x"])})
+    joined = Heading.of(first).joined(Heading.of(second))
+    write_chunks(tmp_path / f"a.{suffix}", joined, [first, second], overwrite=False)
+    columns = as_columns(*open_catalog(tmp_path / f"a.{suffix}"))
+    assert list(columns) == ["id", "ra", "key", "n"]
+    expected = {"id": ["a", "longer"], "ra": [np.nan, 2], "key": ["5", "x"], "n": [1, 0]}
+    np.testing.assert_equal(columns, expected)
+
+
+@every_format
+def test_a_newer_format_is_refused_by_name(result, tmp_path, monkeypatch, suffix):
+    with monkeypatch.context() as patch:
+        patch.setattr(heading, "FORMAT_VERSION", 2)
+        result.write(tmp_path / f"a.{suffix}")
+    with pytest.raises(FileError, match="upgrade fauve"):
+        fauve.read_catalog(tmp_path / f"a.{suffix}")
+
+
+@every_format
+def test_other_tables_and_damaged_catalogues_are_named(result, tmp_path, suffix):
+    path = tmp_path / f"a.{suffix}"
+    Table({"x": [1.0]}).write(path)
+    with pytest.raises(FileError, match=rf"a\.{suffix}: this is not a catalogue"):
+        fauve.read_catalog(path)
+    replace(result, attachments={}).select(np.arange(800) % 8).write(path, overwrite=True)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(FileError, match=rf"a\.{suffix}: .*(is damaged|original file)"):
+        fauve.read_catalog(path)
+
+
+def test_an_unknown_suffix_or_an_existing_file_is_refused(result, tmp_path):
+    with pytest.raises(FileError, match=r"end it in \.fits"):
+        result.write(tmp_path / "a.txt")
+    (tmp_path / "a.csv").write_text("mine")
+    with pytest.raises(FileError, match="exists"):
+        result.write(tmp_path / "a.csv")
+    assert (tmp_path / "a.csv").read_text() == "mine"
+
+
+def test_a_file_that_appears_meanwhile_is_not_overwritten(tmp_path):
+    path = tmp_path / "a"
+    with pytest.raises(FileError, match="exists"), atomic_output(path, overwrite=False) as new:
+        new.write_text("second")
+        path.write_text("first")
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["first"]
+
+
+def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
+    (path := tmp_path / "a").write_text("old")
+    with pytest.raises(FileError, match="No space"), atomic_output(path, overwrite=True) as new:
+        new.write_text("half")
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
