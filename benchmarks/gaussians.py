@@ -1,10 +1,15 @@
-"""`fit_gaussians` beside a loop of SciPy's `leastsq`, and the coverage of its errors."""
+"""`fit_gaussians` beside a loop of SciPy's `leastsq`, its coverage, and real images."""
+
+import warnings
 
 import numpy as np
+from astropy.table import Table
 from scipy.optimize import leastsq
+from scipy.spatial import KDTree
 
 import fauve
-from benchmarks.harness import seconds, show
+from benchmarks.harness import DATA, seconds, show
+from fauve.imaging.image import read_image
 from fauve.models.gaussian.beam import beam_correlation
 from fauve.models.gaussian.shapes import gaussian, lecture_shape, pixel_grid
 
@@ -82,6 +87,42 @@ def coverage(noise, snr, n=10_000):
     ]
 
 
+def _aegean(folder):
+    table = Table.read(folder / "1904_comp.fits")
+    wcs = read_image(folder / "1904-66_SIN.fits").wcs
+    return np.transpose(wcs.world_to_pixel_values(table["ra"], table["dec"])), table["peak_flux"]
+
+
+def _pybdsf(folder):
+    table = Table.read(folder / "gaul.fits")
+    table = table[table["Wave_id"] == 0]
+    return np.transpose([table["Xposn"], table["Yposn"]]), table["Peak_flux"]
+
+
+def _sextractor(folder):
+    places = np.loadtxt(folder / "image.cat", usecols=(3, 4)) - 1
+    return places, np.full(len(places), np.nan)
+
+
+CATALOGUED = {
+    "parkes": ("1904-66_SIN.fits", _aegean),
+    "wsrt": ("ch0_I.fits", _pybdsf),
+    "ntt": ("image.fits", _sextractor),
+}
+
+
+def agreement(images, name):
+    """Return the share of a catalogue's isolated sources that we find, their offsets and peak ratios."""
+    file, read_catalogue = CATALOGUED[name]
+    with warnings.catch_warnings(action="ignore"):
+        places, peaks = read_catalogue(images / name)
+    isolated = KDTree(places).query(places, 2)[0][:, 1] > 8
+    result = fauve.fit_sources(images / name / file)
+    offsets, nearest = KDTree(result.values[:, 1:3]).query(places[isolated])
+    ratios, found = result["amplitude"][nearest] / np.array(peaks)[isolated], offsets < 2
+    return found.mean(), offsets[found], ratios[found]
+
+
 def main():
     speed(15, 20_000, 20, 100)
     speed(15, 20_000, 10, 100)
@@ -91,6 +132,13 @@ def main():
             covered = coverage(noise, snr)
             measured = f"{covered.min():.3f} to {covered.max():.3f}"
             show(f"coverage in {noise} noise at S/N {snr}", measured, "0.65 to 0.71")
+    for name in CATALOGUED:
+        found, offsets, peaks = agreement(DATA / "images", name)
+        what = f"{name}, {len(offsets)} isolated sources ({found:.0%} of its catalogue's)"
+        show(f"{what}: offset", f"{np.median(offsets):.3f} pixel", "median under 0.15")
+        if np.isfinite(peaks).all():
+            gaps = np.abs(peaks - 1)
+            show(f"{what}: peaks", f"{np.median(gaps):.1%}, at most {gaps.max():.0%}", "within 10%")
 
 
 if __name__ == "__main__":

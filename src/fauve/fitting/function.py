@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fauve.errors import FauveError
-from fauve.fitting.procedure import Procedure
+from fauve.fitting.procedure import Procedure, fit_in_blocks
 from fauve.jit import Array
 from fauve.likelihood.constraints import constrain
 from fauve.likelihood.covariance import cramer_rao_bound, fisher_matrix
@@ -16,7 +16,7 @@ from fauve.models.data import Data, as_numbers
 from fauve.models.function.calls import Function, as_x, call, name_start
 from fauve.models.function.curves import CurveModel
 from fauve.models.function.likelihoods import LikelihoodModel
-from fauve.parallel import count_threads, map_blocks, one_blas_thread, split
+from fauve.parallel import count_threads
 from fauve.result import Flag, Result
 
 ByName = Mapping[str, Any] | None
@@ -79,10 +79,16 @@ def fit_model(
         keep_path: record the optimiser's `path`.
         keep_model: keep the `model` and the `residuals`.
     """
-    procedure, threads = Procedure(**settings), count_threads(threads)
+    procedure, threads = Procedure.of(settings), count_threads(threads)
     names, start = name_start(function, start, names, skip=1)
     values = as_numbers(y, "y")
-    caller, epsilon = _try_out(function, as_x(x), values, start, batch)
+    if not values.size or not values.ndim:
+        raise FauveError(f"y has shape {values.shape}; give an array of data")
+    # How many data sets there are is not yet known, but the first call too must be within bounds.
+    first = constrain(names, len(values) if values.ndim > 1 else 1, fixed=fixed, bounds=bounds)
+    point = np.clip(np.atleast_2d(start)[0], first.lower[0], first.upper[0])
+    batch = values.ndim > 1 and (batch or (start.ndim == 2 and len(start) == len(values)))
+    caller, epsilon = _try_out(function, as_x(x), values, point, batch)
     values = values.reshape(-1, *caller.shape)
     data = Data.gather(
         values, error, noise=noise, mask=mask, correlation=correlation, covariance=covariance
@@ -92,19 +98,16 @@ def fit_model(
         raise FauveError(f"start has {len(start)} rows, but y has {n}; for several, use starts=")
     constraints = constrain(names, n, fixed=fixed, bounds=bounds, priors=priors)
     start = np.clip(start, constraints.lower, constraints.upper)
-    caller = caller.probed(start)
-    slopes = caller.derivatives(jacobian, start) if jacobian else None
+    caller = caller.probed(start, constraints)
+    slopes = caller.derivatives(jacobian, start, constraints) if jacobian else None
 
     def fit(rows: slice) -> Result:
         limits = constraints.select(rows)
         parts = caller.select(rows), limits, slopes and slopes.select(rows), epsilon
         return procedure.run(CurveModel(data.select(rows), *parts), start[rows], limits, names)
 
-    blocks = split(
-        n, max(1, _BLOCK_VALUES // (values[0].size * (m + 1) * procedure.starts)), threads
-    )
-    with one_blas_thread():
-        result = Result.concatenate(list(map_blocks(fit, blocks, threads)))
+    size = values[0].size * (m + 1) * procedure.starts
+    result = fit_in_blocks(fit, n, _BLOCK_VALUES // size, threads)
     if np.isnan(result.chi2).all() and result.flagged(Flag.NOT_CONVERGED).any():
         needs = "finite and not negative" if noise == "poisson" else "finite"
         raise FauveError(f"the function and its slopes are not {needs} at the start; try another")
@@ -126,7 +129,7 @@ def fit_likelihood(
     The settings are those of `fit_model`. Errors come from the observed information, and `chi2` is
     -2 log L.
     """
-    procedure = Procedure(**settings)
+    procedure = Procedure.of(settings)
     names, start = name_start(log_likelihood, start, names, skip=0)
     if start.ndim > 1:
         raise FauveError("give one value for each parameter; for several starts, use starts=")
@@ -178,15 +181,12 @@ def cramer_rao(
 
 
 def _try_out(
-    function: Callable[..., Any], x: Any, y: Array, start: Array, batch: bool
+    function: Callable[..., Any], x: Any, y: Array, point: Array, batch: bool
 ) -> tuple[Function, float]:
     """Call the function once, to learn how its shape relates to y's, and its precision."""
-    if not y.size or not y.ndim:
-        raise FauveError(f"y has shape {y.shape}; give an array of data")
     with np.errstate(all="ignore"):
-        model = as_numbers(call(function, x, *np.atleast_2d(start)[0]), "the function's value")
+        model = as_numbers(call(function, x, *point), "the function's value")
     epsilon = float(np.finfo(model.dtype).eps)
-    batch = y.ndim > 1 and (batch or (start.ndim == 2 and len(start) == len(y)))
     if model.shape == y.shape:
         return Function(function, x, y.shape[1:] if batch else y.shape, own_x=batch), epsilon
     if not model.ndim:

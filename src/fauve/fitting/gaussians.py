@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fauve.errors import FauveError
-from fauve.fitting.procedure import Procedure
+from fauve.fitting.procedure import Procedure, fit_in_blocks
 from fauve.jit import Array
 from fauve.likelihood.constraints import constrain
 from fauve.likelihood.model import Constraints
@@ -24,8 +24,8 @@ from fauve.models.gaussian.shapes import (
     lecture_shape,
     to_axes,
 )
-from fauve.models.gaussian.stamps import GaussianModel
-from fauve.parallel import count_threads, map_blocks, one_blas_thread, split
+from fauve.models.gaussian.model import GaussianModel
+from fauve.parallel import count_threads
 from fauve.result import Flag, Result
 
 ByName = Mapping[str, Any] | None
@@ -48,7 +48,9 @@ _DETECTION_PIXELS = 225
 _UNDETERMINED_ANGLE = 1 / 6
 
 _FAINTEST_BACKGROUND = 1e-6
-_BLOCK_PIXELS = 500_000
+
+# Blocks of small stamps stay in the cache, and those of large ones make light of Python.
+_BLOCK_STAMPS, _BLOCK_PIXELS = 1200, 1_000_000
 
 
 def fit_gaussians(
@@ -95,7 +97,7 @@ def fit_gaussians(
         settings: `optimiser`, `starts`, `steps`, `seed`, `errors`, `keep_path` and `keep_model`,
             as for `fit_model`.
     """
-    procedure, threads = Procedure(**settings), count_threads(threads)
+    procedure, threads = Procedure.of(settings), count_threads(threads)
     if form not in ("axes", "lecture"):
         raise FauveError(f'form is {form!r}; use "axes" or "lecture"')
     correlation = None if beam is None else beam_correlation(beam, beam_noise)
@@ -129,9 +131,9 @@ def fit_gaussians(
         result = procedure.run(model, begin, own, names)
         return describe(result, own, data.values[0].size, fitted_axes=axes, form=form)
 
-    blocks = split(n, max(1, _BLOCK_PIXELS // data.values[0].size), threads)
-    with one_blas_thread():
-        result = Result.concatenate(list(map_blocks(fit, blocks, threads)))
+    result = fit_in_blocks(
+        fit, n, min(_BLOCK_STAMPS, _BLOCK_PIXELS // data.values[0].size), threads
+    )
     recorded = {
         "integrate": integrate,
         "beam": beam and np.ravel(beam).tolist(),

@@ -1,7 +1,9 @@
 """What fits of functions and of Gaussians share: the search, the noise level, errors and flags."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from itertools import chain
+from typing import Any, Self
 
 import numpy as np
 
@@ -17,6 +19,7 @@ from fauve.likelihood.covariance import (
 from fauve.likelihood.model import Constraints, Solution
 from fauve.likelihood.optimisers import Record, check_optimiser, optimise
 from fauve.models.data import DataModel
+from fauve.parallel import map_blocks, one_blas_thread, split
 from fauve.result import Flag, Result
 
 # A fit is poor when chance would give its chi-square less often than this many sigma.
@@ -45,6 +48,14 @@ class Procedure:
     errors: str = "curvature"
     keep_path: bool = False
     keep_model: bool = False
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any]) -> Self:
+        """Make a procedure from a user's keywords."""
+        known = [field.name for field in fields(cls)]
+        if unknown := set(settings) - set(known):
+            raise FauveError(f"there is no setting {min(unknown)!r}; see the function's help")
+        return cls(**settings)
 
     def __post_init__(self) -> None:
         check_optimiser(self.optimiser, self.starts, self.steps)
@@ -138,6 +149,40 @@ class Procedure:
             )
         scatter *= (model.n_used / dof)[:, None, None]
         return sandwich(errors, scatter, precision), scatter, dof
+
+
+def fit_in_blocks(fit: Callable[[slice], Result], n: int, largest: int, threads: int) -> Result:
+    """Join fit(rows) for blocks of n rows. Each is copied at once, so its memory serves the next."""
+    blocks = split(n, max(1, largest), threads)
+    with one_blas_thread():
+        parts = map_blocks(fit, blocks, threads)
+        first = next(parts)
+        whole = [np.empty((n, *array.shape[1:]), array.dtype) for array in _arrays(first)]
+        for rows, part in zip(blocks, chain([first], parts), strict=True):
+            for into, array in zip(whole, _arrays(part), strict=True):
+                into[rows] = array
+    (values, covariance, chi2, dof, flags), rest = whole[:5], iter(whole[5:])
+    columns, arrays = (
+        {name: next(rest) for name in kept} for kept in (first.columns, first.arrays)
+    )
+    return Result(
+        first.names,
+        values,
+        covariance,
+        chi2,
+        dof,
+        flags,
+        first.units,
+        {},
+        columns,
+        arrays,
+        first.meta,
+    )
+
+
+def _arrays(result: Result) -> tuple[Array, ...]:
+    fitted = result.values, result.covariance, result.chi2, result.dof, result.flags
+    return *fitted, *result.columns.values(), *result.arrays.values()
 
 
 def _count(marks: Array) -> Array:

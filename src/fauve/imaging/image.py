@@ -112,9 +112,12 @@ def _in_pixels(beam: tuple[float, ...], wcs: Any) -> tuple[float, float, float]:
 
 
 def _standard_unit(text: str) -> str:
-    """Return a unit as astropy spells it, or "" if it is none that astropy knows."""
-    from astropy.units import Unit, UnrecognizedUnit
+    """Return a unit as the FITS standard spells it, or "" if it is none of the standard's."""
+    from astropy.units import Unit
 
-    text = re.sub("(?i)beam", "beam", re.sub("(?i)jy", "Jy", text))
-    unit = Unit(text, parse_strict="silent")
-    return "" if isinstance(unit, UnrecognizedUnit) else unit.to_string()
+    for usual in ("Jy", "beam", "adu", "count"):
+        text = re.sub(f"(?i){usual}s?", usual, text)
+    try:
+        return Unit(text).to_string("fits")
+    except ValueError:
+        return ""

@@ -13,7 +13,7 @@ from fauve.likelihood.model import Constraints
 from fauve.likelihood.noise import Correlation
 from fauve.models.data import Data
 from fauve.models.gaussian.shapes import AXES_NAMES, PER_SOURCE, gaussian, pixel_grid
-from fauve.models.gaussian.stamps import GaussianModel
+from fauve.models.gaussian.model import GaussianModel
 from fauve.parallel import map_blocks
 from fauve.result import Flag, Result
 

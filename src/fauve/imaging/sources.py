@@ -195,8 +195,8 @@ def _in_units(result: Result, image: Image, beam: Any) -> Result:
     unit = image.unit
     units = dict.fromkeys(("amplitude", "background", "noise"), unit)
     flux_unit, pixels = unit, 1.0
-    if unit.endswith("/ beam") or (image.beam and not unit):
-        flux_unit = unit.removesuffix("/ beam").strip() if beam else f"pix {unit}"
+    if "beam-1" in unit or (image.beam and not unit):
+        flux_unit = " ".join(unit.replace("beam-1", "").split()) if beam else f"pix {unit}"
         pixels = 2 * np.pi * beam[0] * beam[1] / FWHM_PER_SIGMA**2 if beam else 1.0
     fluxes = {name: result.columns[name] / pixels for name in ("flux", "flux_error")}
     units |= dict.fromkeys(fluxes, flux_unit)

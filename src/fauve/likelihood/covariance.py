@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fauve.jit import Array, kernel
-from fauve.likelihood.cholesky import factorise, solve
+from fauve.jit import Array, step
+from fauve.likelihood.cholesky import factorise, invert
 from fauve.likelihood.model import Constraints, Model
 from fauve.likelihood.noise import Correlation
 
@@ -20,9 +20,9 @@ def error_matrix(
     one that the data do not determine has an infinite one.
     """
     n, m = precision.shape
-    inverse = np.zeros((n, m if n_wanted is None else n_wanted, m))
-    arrays = map(np.ascontiguousarray, (curvature, precision, fixed))
-    _invert(*arrays, inverse)
+    inverse = np.empty((n, m if n_wanted is None else n_wanted, m))
+    curvature, precision, fixed = map(np.ascontiguousarray, (curvature, precision, fixed))
+    _invert(curvature, precision, fixed, np.empty((m, m)), inverse)
     return inverse
 
 
@@ -84,18 +84,18 @@ def _undetermine(covariance: Array, undetermined: Array) -> Array:
     return covariance
 
 
-@kernel
-def _invert(curvature: Array, precision: Array, fixed: Array, inverse: Array) -> None:
+@step
+def _invert(
+    curvature: Array, precision: Array, fixed: Array, factor: Array, inverse: Array
+) -> None:
     m = curvature.shape[1]
-    factor = np.empty((m, m))
     for i in range(len(curvature)):
         for j in range(m):
             for k in range(j + 1):
                 factor[j, k] = 0.0 if fixed[i, j] or fixed[i, k] else curvature[i, j, k]
             factor[j, j] += 0.0 if fixed[i, j] else precision[i, j]
         factorise(factor, m)
+        invert(factor, inverse[i])
         for j in range(inverse.shape[1]):
-            inverse[i, j, j] = 1
-            solve(factor, inverse[i, j], m)
             if factor[j, j] == 0 and not fixed[i, j]:
                 inverse[i, j, j] = np.inf

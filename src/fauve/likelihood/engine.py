@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fauve.jit import Array, kernel, step
+from fauve.jit import Array, step
 from fauve.likelihood.cholesky import factorise, solve
 from fauve.likelihood.givens import add_equation, substitute
 from fauve.likelihood.model import Constraints, Model, Solution, Stopping
@@ -82,7 +82,8 @@ def minimise(
     roots = None
     if model.by_qr:
         roots = _Roots(np.zeros_like(search.system), np.zeros_like(search.system), np.zeros((n, m)))
-    tolerances = float(stopping.tolerance), float(stopping.relative)
+    tolerances = float(stopping.tolerance), float(stopping.relative), float(stopping.last_step)
+    scratch = np.empty((m, m + 1)), np.empty((3, m + 1)), np.empty(m, np.uint64)
     evaluations = np.zeros(n, np.int64)
     active = np.arange(n)
     for evaluation in range(1, stopping.most_evaluations + 1):
@@ -97,7 +98,9 @@ def minimise(
             systems = root.swapaxes(1, 2) @ root
             systems[:, m, m] = model.misfit(*points)
         evaluations[active] = evaluation
-        active = _advance(active, systems, search, roots, constraints, *tolerances)
+        active = active[
+            : _advance(active, systems, search, roots, constraints, tolerances, scratch)
+        ]
         if path is not None:
             path.append(search.best.copy())
     return Solution(
@@ -105,23 +108,21 @@ def minimise(
     )
 
 
-@kernel
+@step
 def _advance(
     active: Array,
     systems: Array,
     search: _Search,
     roots: _Roots | None,
     constraints: Constraints,
-    absolute: float,
-    relative: float,
-) -> Array:
-    """Judge each trial, and propose the next. Return the searches that go on.
+    tolerances: tuple[float, float, float],
+    scratch: tuple[Array, Array, Array],
+) -> int:
+    """Judge each trial, and propose the next. Return how many go on, which now lead `active`.
 
     Where `roots` is None, numba compiles none of the code that uses it.
     """
-    m = search.best.shape[1]
-    matrix, vectors, free = np.empty((m, m + 1)), np.empty((3, m + 1)), np.empty(m, np.int64)
-    going_on, count = np.empty_like(active), 0
+    (absolute, relative, last_step), m, count = tolerances, search.best.shape[1], 0
     for slot, i in enumerate(active):
         gain = _judge(systems[slot], i, search, roots, constraints)
         if not np.isfinite(search.chi2[i]):
@@ -129,7 +130,7 @@ def _advance(
         tolerance = absolute + relative * abs(search.chi2[i])
         stiffness = 10 * tolerance if relative else _STIFFNESS
         while True:
-            promised = _propose(i, search, roots, constraints, stiffness, matrix, vectors, free)
+            promised = _propose(i, search, roots, constraints, stiffness, scratch)
             if promised < -tolerance and search.damping[i] < _MOST_DAMPING:
                 search.damping[i] = max(10 * search.damping[i], _FIRST_DAMPING)
             elif promised < tolerance and search.damping[i] > 0 and gain > _GOOD_GAIN:
@@ -138,15 +139,18 @@ def _advance(
             else:
                 break
         search.promised[i] = promised
-        if promised >= tolerance:
-            going_on[count] = i
+        length = 0.0
+        for j in range(m):
+            length += search.system[i, j, j] * (search.trial[i, j] - search.best[i, j]) ** 2
+        if promised >= tolerance or length > last_step * tolerance:
+            active[count] = i
             count += 1
         elif promised > -tolerance:
             search.converged[i] = True
             search.chi2[i] -= min(promised, abs(search.chi2[i]))
             for j in range(m):
                 search.best[i, j] = search.trial[i, j]
-    return going_on[:count]
+    return count
 
 
 @step
@@ -171,16 +175,20 @@ def _judge(
     elif gain < _POOR_GAIN:
         search.damping[i] = max(3 * search.damping[i], least)
     search.chi2[i] = chi2
-    for j in range(m + 1):
-        for k in range(m + 1):
-            search.system[i, j, k] = system[j, k]
-            if roots is not None:
-                roots.best[i, j, k] = roots.trial[i, j, k]
+    _copy(system, search.system[i])
+    if roots is not None:
+        _copy(roots.trial[i], roots.best[i])
     for j in range(m):
         search.best[i, j] = search.trial[i, j]
         if roots is not None:
             roots.steepest[i, j] = max(roots.steepest[i, j], system[j, j])
     return gain
+
+
+@step
+def _copy(matrix: Array, into: Array) -> None:
+    for j in range(matrix.size):
+        into.flat[j] = matrix.flat[j]
 
 
 @step
@@ -190,13 +198,12 @@ def _propose(
     roots: _Roots | None,
     constraints: Constraints,
     stiffness: float,
-    matrix: Array,
-    vectors: Array,
-    free: Array,
+    scratch: tuple[Array, Array, Array],
 ) -> float:
     """Set the next trial to the damped step within the bounds. Return the fall that it promises."""
     best, trial, system = search.best[i], search.trial[i], search.system[i]
     lower, upper, precision = constraints.lower[i], constraints.upper[i], constraints.precision[i]
+    matrix, vectors, free = scratch
     gradient, added, move = vectors[0], vectors[1], vectors[2]
     m, n_free = len(best), 0
     for j in range(m):

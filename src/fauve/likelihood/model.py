@@ -20,11 +20,15 @@ class Stopping:
             chi-square than this. That step is still taken.
         relative: this share of chi-square is added to the tolerance, which makes the search
             independent of the scale of the errors.
+        last_step: the last step is not checked, and in a nearly flat valley it may be too long to
+            trust. The search goes on while that step's moves, each made alone, would raise
+            chi-square by more than this many tolerances.
         most_evaluations: it gives up after this many.
     """
 
     tolerance: float = 0.01
     relative: float = 0.0
+    last_step: float = np.inf
     most_evaluations: int = 50
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from fauve.errors import FauveError
 from fauve.jit import Array
+from fauve.likelihood.model import Constraints
 from fauve.models.data import as_numbers
 
 _PROBES = 3
@@ -49,11 +50,14 @@ class Function:
                     values[i] = call(self.function, self._x_of(row), *parameters[i])
         return np.require(values.reshape(len(rows), -1), requirements="CW")
 
-    def probed(self, start: Array) -> Function:
+    def probed(self, start: Array, constraints: Constraints) -> Function:
         """Find out whether the function broadcasts, by comparing with separate calls."""
-        rows = np.arange(_PROBES) % len(start)
+        rows = np.linspace(0, len(start) - 1, _PROBES).astype(int)
         # Different sets show up a function that sums or normalises over all that it is given.
-        parameters = start[rows] + 0.01 * (1e-3 + np.abs(start[rows])) * np.arange(_PROBES)[:, None]
+        centre, lower, upper = start[rows], constraints.lower[rows], constraints.upper[rows]
+        moves = np.minimum(0.01 * (1e-3 + np.abs(centre)), (upper - lower) / (2 * _PROBES))
+        moves *= np.where(centre + _PROBES * moves < upper, 1, -1)
+        parameters = centre + moves * np.arange(_PROBES)[:, None]
         together = replace(self, broadcasts=True)
         try:
             found, expected = together(rows, parameters), self(rows, parameters)
@@ -62,7 +66,9 @@ class Function:
         same = np.allclose(found, expected, rtol=1e-12, atol=0, equal_nan=True)
         return together if same and np.isfinite(expected[1:]).any() else self
 
-    def derivatives(self, jacobian: Callable[..., Any], start: Array) -> Function:
+    def derivatives(
+        self, jacobian: Callable[..., Any], start: Array, constraints: Constraints
+    ) -> Function:
         """Return the user's Jacobian as a function with the parameters on its last axis."""
         shape = (*self.shape, start.shape[1])
 
@@ -78,7 +84,9 @@ class Function:
             raise FauveError(
                 f"the jacobian returns shape {found}; give {shape}, or a list of derivatives"
             )
-        return replace(self, function=stacked, broadcasts=False, last=shape[-1:]).probed(start)
+        return replace(self, function=stacked, broadcasts=False, last=shape[-1:]).probed(
+            start, constraints
+        )
 
     def select(self, rows: slice) -> Function:
         """Return the function for some of the data sets."""

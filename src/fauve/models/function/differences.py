@@ -98,50 +98,62 @@ def _difference(
     for slot, pair in enumerate(pairs):
         i, j = divmod(pair, steps.shape[1])
         near, far, value = slot * order, (slot + 1) * order - 1, point.parameters[i, j]
-        # The slope of the line or the parabola through the points that were really used.
+        # The slopes to each point, at the offsets that rounding really left, give the parabola's.
         a, b = shifted[near, j] - value, shifted[far, j] - value
-        factors = (1 / a, 0.0) if order == 1 else (b / (a * (b - a)), a / (b * (a - b)))
-        reach = _slope(
-            point.values[i], values[near], values[far], factors, point.weights[i], out[i, j]
-        )
-        best = _best_step(steps[i, j], abs(value), reach, epsilon, order)
+        share = 0.0 if order == 1 else a / (a - b)
+        curves = point.values[i], values[near], values[far]
+        norms = _slope(curves, 1 / a, 1 / b, share, point.weights[i], out[i, j])
+        best = _best_step(steps[i, j], abs(value), norms, epsilon, order)
         if not 1 / _LEEWAY[order - 1] < best / steps[i, j] < _LEEWAY[order - 1]:
             steps[i, j], again[pair] = best, True
 
 
 @step
 def _slope(
-    centre: Array, near: Array, far: Array, factors: tuple[float, float], weights: Array, out: Array
-) -> float:
-    """Store a weighted derivative. Return the move that would change the model by its own size."""
-    size = steepness = 0.0
+    curves: tuple[Array, Array, Array],
+    per_near: float,
+    per_far: float,
+    share: float,
+    weights: Array,
+    out: Array,
+) -> tuple[float, float, float]:
+    """Store a weighted derivative. Return the norms of the model, of that, and of its change."""
+    centre, near, far = curves
+    height = steepness = bend = 0.0
     for p in range(len(out)):
-        slope = _times(factors[0], near[p], centre[p]) + _times(factors[1], far[p], centre[p])
-        slope = slope * weights[p] if weights[p] > 0 else 0.0
-        size += (centre[p] * weights[p]) ** 2 if weights[p] > 0 else 0.0
-        steepness += slope**2
-        out[p] = slope
-    if not np.isfinite(steepness):
-        return np.nan
-    return (size / steepness) ** 0.5 if size > 0 else 0.0
+        used = weights[p] > 0
+        first = _rise(near[p], centre[p], per_near) * weights[p] if used else 0.0
+        second = _rise(far[p], centre[p], per_far) * weights[p] if used else 0.0
+        out[p] = slope = first + share * (second - first)
+        height += (centre[p] * weights[p]) ** 2 if used else 0.0
+        steepness, bend = steepness + slope**2, bend + (second - first) ** 2
+    return height**0.5, steepness**0.5, bend**0.5
 
 
 @ordered_step
-def _times(factor: float, value: float, centre: float) -> float:
+def _rise(value: float, centre: float, factor: float) -> float:
     """Subtract before multiplying, an order that the compiler may not change here."""
-    return factor * (value - centre)
+    return (value - centre) * factor
 
 
 @step
-def _best_step(used: float, size: float, reach: float, epsilon: float, order: int) -> float:
+def _best_step(
+    used: float, size: float, norms: tuple[float, float, float], epsilon: float, order: int
+) -> float:
     """Balance the rounding of the model and of the parameter against the function's bending."""
-    if np.isnan(reach):
+    height, steepness, bend = norms
+    overshot = order == 2 and bend > 0.1 * steepness and bend * used > epsilon**0.5 * height
+    if overshot or not np.isfinite(steepness):
         return used / _LEAP
-    if np.isinf(reach):
-        return max(used * _LEAP, epsilon**0.5)
-    if reach == 0:
+    if height == 0:
         return used
+    if steepness == 0:
+        return max(used * _LEAP, epsilon**0.5)
+    # `reach` would change the model by its own size, and the function is straight over `linear`.
+    reach = height / steepness
     linear = min(max(size, _LINEAR_SHARE * reach), reach)
     rounding = epsilon * (reach + size)
-    best = (rounding * linear) ** 0.5 if order == 1 else (rounding * linear**2) ** (1 / 3)
-    return max(best, 4 * epsilon * size)
+    if order == 1:
+        return max((rounding * linear) ** 0.5, 4 * rounding)
+    linear = max(linear, min(size, used * steepness / bend))
+    return max((rounding * linear**2) ** (1 / 3), 4 * rounding)

@@ -15,6 +15,9 @@ from fauve.models.function.calls import call
 _BEND = 1e-7
 _MOST_ATTEMPTS = 8
 
+# How many such steps one move may span, where the function does not bend.
+_LONGEST_MOVE = 1e4
+
 
 class LikelihoodModel(DataModel):
     """One problem whose chi-square is -2 log L, and whose curvature is the observed information."""
@@ -71,7 +74,9 @@ class LikelihoodModel(DataModel):
         if not np.isfinite(bends).all():
             return system + np.inf
         slopes = (up - down) / 2 + bends @ ((point - centre)[self._free] / steps)
-        # Where the function curves the wrong way, a step should still go downhill.
+        # Where the function is straight or curves the wrong way, a step should still go downhill.
+        least = np.abs(slopes) / _LONGEST_MOVE
+        bends += np.diag(np.where(np.abs(bends.diagonal()) < least, least, 0))
         values, axes = np.linalg.eigh(bends)
         if values[0] < 0:
             bends = axes * np.abs(values) @ axes.T

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fauve.jit import Array, kernel, step
+from fauve.jit import Array, aligned, step
 from fauve.models.gaussian.pixels import bell, f32
 from fauve.models.gaussian.stamps import Stamps
 
@@ -22,18 +22,17 @@ def guess(stamps: Stamps, shape: tuple[int, ...]) -> Array:
     inside = border[: shape[0] * shape[1]].reshape(shape)
     inside[[0, -1]] = inside[:, [0, -1]] = 1
     # The rest of the stamp stands in for a border that is masked.
-    _guess(stamps, border + np.float32(1e-6), shape[1], start)
+    border += 1e-6
+    margined, smooth = np.zeros(len(border) + 2 * shape[1] + 2, f32), aligned(len(border))
+    _guess(stamps, border, shape[1], margined, smooth, start)
     return start
 
 
-@kernel
-def _guess(stamps: Stamps, border: Array, width: int, start: Array) -> None:
-    n_padded = len(border)
-    margined, smooth = (
-        np.zeros(n_padded + 2 * width + 2, np.float32),
-        np.empty(n_padded, np.float32),
-    )
-    excess = margined[width + 1 : width + 1 + n_padded]
+@step
+def _guess(
+    stamps: Stamps, border: Array, width: int, margined: Array, smooth: Array, start: Array
+) -> None:
+    excess = margined[width + 1 : width + 1 + len(border)]
     for i in range(len(start)):
         background = _subtract_border(stamps.values[i], stamps.weights[i], border, excess)
         _smooth(margined, width, smooth)
