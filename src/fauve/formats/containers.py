@@ -9,7 +9,6 @@ from typing import IO, cast
 from zipfile import ZipFile
 
 from fauve.errors import FauveError
-from fauve.formats.failures import NoSpectrum
 from fauve.formats.ferre.objects import frd_sheets
 from fauve.formats.fits.hdus import Hdu, read_hdus
 from fauve.formats.hdf5 import hdf5_sheets
@@ -112,8 +111,6 @@ def _members(file: IO[bytes], name: str, depth: int) -> Iterator[tuple[str, Part
             try:
                 with archive.open(member) as opened:
                     yield from _parts(opened, member, depth + 1)
-            except NoSpectrum:
-                continue
             except FauveError as error:
                 raise FauveError(f"in {member}, {error}") from None
 

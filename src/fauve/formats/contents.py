@@ -10,7 +10,7 @@ import numpy as np
 from fauve.errors import FauveError
 from fauve.formats.lazy import Lazy
 from fauve.formats.options import ReadOptions
-from fauve.formats.sheet import as_text, as_values
+from fauve.formats.sheet import as_number, as_text, as_values
 from fauve.formats.units import to_angstrom
 from fauve.spectra import Spectra
 
@@ -76,22 +76,18 @@ class Contents:
         return len(self.flux)
 
     def read(self, rows: slice, options: ReadOptions, ids: Any, columns: dict[str, Any]) -> Spectra:
-        """Read some rows. `ids` stand in where the file has none, and `columns` come first."""
-        flux, mask = self.flux[rows], _pixels(self.mask, rows)
-        bits = _either(options.mask_bits, self.mask_bits)
-        if mask is not None and mask.dtype.kind == "f":
-            mask = np.nan_to_num(mask, nan=-1, posinf=-1, neginf=-1).astype(np.int64)
+        """Read some rows. `ids()` stands in where the file has none, and `columns` come first."""
         stated = options.resolution or options.fwhm
         return Spectra(
-            flux,
+            self.flux[rows],
             self._error(rows),
             wavelength=self._wavelength(rows, options.unit or self.unit),
             medium=options.medium or self.medium,
             resolution=options.resolution if stated else _pixels(self.resolution, rows),
             fwhm=options.fwhm if stated else _pixels(self.fwhm, rows),
             correlation=_either(options.correlation, _pixels(self.correlation, rows)),
-            mask=mask,
-            mask_bits=bits,
+            mask=_pixels(self.mask, rows),
+            mask_bits=_either(options.mask_bits, self.mask_bits),
             ids=ids() if self.ids is None else as_text(_per_spectrum(self.ids, rows)),
             columns=columns | self._columns(rows, options.carry),
             arms=self.arms,
@@ -122,8 +118,9 @@ class Contents:
         return first[0] if (first == first[0]).all() else None
 
     def _columns(self, rows: slice, carry: tuple[str, ...]) -> dict[str, Any]:
+        position = {"ra": self.ra, "dec": self.dec}
         columns = {
-            name: value for name in ("ra", "dec") if (value := getattr(self, name)) is not None
+            k: _degrees(_per_spectrum(v, rows)) for k, v in position.items() if v is not None
         }
         for name in carry:
             value = self.look_up(name.lower())
@@ -132,8 +129,16 @@ class Contents:
                     f"there is no header key or column {name!r} with one value for each "
                     "spectrum; check --carry"
                 )
-            columns[name] = value
-        return {name: as_values(_per_spectrum(value, rows)) for name, value in columns.items()}
+            columns[name] = as_values(_per_spectrum(value, rows))
+        return columns
+
+
+def _degrees(values: Any) -> Any:
+    """Keep a position's column numeric, whatever one file has in it."""
+    values = as_values(values)
+    if values.dtype.kind == "U":
+        return np.reshape([as_number(value) or np.nan for value in values.flat], values.shape)
+    return values.astype(np.float64)
 
 
 def _either(given: Any, default: Any) -> Any:

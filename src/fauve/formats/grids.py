@@ -73,7 +73,9 @@ def _from_arrays(sheet: Sheet) -> Grid:
         if key not in arrays:
             raise FauveError(f"there is no array {key!r}; a grid needs `parameters` and `flux`")
     stated = ("wavelength", "resolution", "fwhm", "medium")
-    given = {key: arrays[key][:] if key in arrays else sheet.meta.get(key) for key in stated}
+    given: dict[str, Any] = {
+        key: arrays[key][:] if key in arrays else sheet.meta.get(key) for key in stated
+    }
     names = arrays["names"][:] if "names" in arrays else sheet.meta.get("names")
     models = arrays["coefficients" if factored else "flux"]
     if models.ndim != 2 or len(models) != len(arrays["parameters"]):

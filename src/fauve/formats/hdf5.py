@@ -4,10 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from fauve.formats.lazy import Lazy, check_size
+from fauve.formats.names import find_role
 from fauve.formats.sheet import Sheet, as_text, sheet_from_arrays
 
 # No filter shrinks measurements by more than this.
 _BEST_RATIO = 2000
+# Small datasets are often left unwritten on purpose.
+_HARMLESS = 1 << 20
 
 
 def hdf5_sheets(file: Any) -> Iterator[Sheet]:
@@ -16,11 +19,14 @@ def hdf5_sheets(file: Any) -> Iterator[Sheet]:
 
     groups = [file]
     file.visititems(lambda _, item: groups.append(item) if isinstance(item, h5py.Group) else None)
+    axis = find_role("wavelength", (name for name in file if isinstance(file[name], h5py.Dataset)))
     for group in groups:
         datasets = {name: item for name, item in group.items() if isinstance(item, h5py.Dataset)}
+        if axis and datasets and not find_role("wavelength", datasets):
+            datasets[axis] = file[axis]
         for dataset in datasets.values():
             ratio = _BEST_RATIO if dataset.id.get_create_plist().get_nfilters() else 1
-            if not (dataset.is_virtual or dataset.dtype.hasobject):
+            if dataset.nbytes > _HARMLESS and not (dataset.is_virtual or dataset.dtype.hasobject):
                 check_size(dataset.name, dataset.nbytes, ratio * dataset.id.get_storage_size())
         meta = {**file.attrs, **group.attrs}
         plain = {name: item for name, item in datasets.items() if not item.dtype.names}

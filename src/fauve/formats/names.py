@@ -53,6 +53,11 @@ def medium_in(text: str) -> str | None:
     return stated.pop() if len(stated) == 1 else None
 
 
+def without_medium(label: str) -> str:
+    """Return the unit in a label such as "nm, vacuum"."""
+    return re.sub(r"\b(in )?(air|vac|vacuum)\b", "", label, flags=re.IGNORECASE).strip(" ,;()")
+
+
 def unit_in(text: str) -> str | None:
     """Return the unit that a name such as "wavelength_nm" states."""
     return next((word for word in words(text) if angstroms_per(word)), None)

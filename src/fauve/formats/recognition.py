@@ -14,29 +14,36 @@ from fauve.formats.fits import images, observation
 from fauve.formats.fits.hdus import Hdu
 from fauve.formats.options import ReadOptions
 from fauve.formats.sheet import Sheet, as_number
-from fauve.formats.surveys.gaia import XpSpectrum
+from fauve.formats.surveys.gaia import XpSpectrum, is_other_product
 
 
 def find_spectra(
     parts: Iterable[tuple[str, Part]], options: ReadOptions
 ) -> Iterator[tuple[str, Contents]]:
-    """Yield the spectra in each part, passing over parts with none unless all are such."""
-    refusals: list[NoSpectrum] = []
-    found = False
+    """Yield the spectra in each part, with the name of the file or member that holds it.
+
+    Parts with none are passed over, but every member of an archive must have some, unless it is
+    another of Gaia's products.
+    """
+    refusals: dict[str, NoSpectrum] = {}
+    found = set()
     for name, part in parts:
         try:
-            described = (
-                [_in_sheet(part, options)] if isinstance(part, Sheet) else _in_fits(part, options)
-            )
+            for contents in filter(len, _describe(part, options)):
+                found.add(name)
+                yield name, contents
         except NoSpectrum as refusal:
-            refusals.append(refusal)
-            continue
-        for contents in filter(len, described):
-            found = True
-            yield name, contents
+            refusals.setdefault(name, refusal)
     if not found:
-        refusals.append(NoSpectrum("the file holds no spectra; check that it is the right one"))
-        raise _most_telling(refusals)
+        empty = NoSpectrum("the file holds no spectra; check that it is the right one")
+        raise _most_telling([*refusals.values(), empty])
+    for name, cause in refusals.items():
+        if name not in found and not is_other_product(name):
+            raise NoSpectrum(f"in {name}, {cause}")
+
+
+def _describe(part: Part, options: ReadOptions) -> list[Contents]:
+    return [_in_sheet(part, options)] if isinstance(part, Sheet) else _in_fits(part, options)
 
 
 def _most_telling(refusals: list[NoSpectrum]) -> NoSpectrum:

@@ -14,6 +14,7 @@ from fauve.formats.containers import open_parts
 from fauve.formats.failures import blaming
 from fauve.formats.names import find_role
 from fauve.formats.sheet import Sheet, as_number, as_text, as_values, sheet_from_table
+from fauve.formats.text.sheets import MEND_NUMBER
 from fauve.spectra import Spectra
 
 _FILE_COLUMNS = ("file", "filename", "file_name", "path")
@@ -32,7 +33,7 @@ class Columns(dict[str, NDArray[Any]]):
     def __contains__(self, name: object) -> bool:
         return super().__contains__(str(name).lower())
 
-    def get(self, name: str, default: Any = None) -> Any:  # type: ignore[override]
+    def get(self, name: str, default: Any = None) -> Any:
         return super().get(name.lower(), default)
 
     def numbers(self, name: str) -> NDArray[np.float64]:
@@ -45,8 +46,8 @@ class Columns(dict[str, NDArray[Any]]):
         for row, cell in enumerate(column.tolist()):
             if as_number(cell) is None and cell.lower() not in ("", "nan"):
                 raise FauveError(
-                    f"{self.source} has {cell!r} in row {row + 1} of {name}, which is not a number; "
-                    "mend it, with one decimal mark throughout and no separator of thousands"
+                    f"{self.source} has {cell!r} in row {row + 1} of {name}, which is no "
+                    f"number; {MEND_NUMBER}"
                 )
         return np.where(column == "", "nan", column).astype(np.float64)
 
@@ -106,7 +107,7 @@ class Match:
         return self.rows >= 0
 
     def take(self, column: Any) -> NDArray[np.float64]:
-        """Return a column of numbers in the order of the spectra, with NaN where there is no row."""
+        """Return a column of numbers in the order of the spectra, with NaN for no row."""
         return np.where(self.found, np.asarray(column, np.float64)[self.rows], np.nan)
 
     def report(self) -> str:
@@ -150,8 +151,8 @@ class RowIndex:
         name, keys, rows = max(tried, key=lambda attempt: np.count_nonzero(attempt[2] != -1))
         if (rows < -1).any():
             raise FauveError(
-                f"{self.table.source} has several rows for {_examples(np.unique(keys[rows < -1]))}; "
-                "keep one of each"
+                f"{self.table.source} has several rows for "
+                f"{_examples(np.unique(keys[rows < -1]))}; keep one of each"
             )
         return Match(rows, keys[rows < 0], np.delete(self.table[name], rows[rows >= 0]))
 

@@ -25,7 +25,7 @@ def votable_sheets(file: IO[bytes]) -> Iterator[Sheet]:
 
 
 def _check(file: IO[bytes]) -> None:
-    """astropy would fetch data from any address, and take memory for any size, that a file names."""
+    """astropy would fetch any address, and take memory for any size, that a file names."""
     claimed = 0
     for block in whole_lines(file):
         if _REMOTE.search(block):

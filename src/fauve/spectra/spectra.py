@@ -70,9 +70,7 @@ class Spectra:
             raise FauveError(f"arms {self.arms} must add up to the {self.n_pixels} pixels")
         self._set(**self._instrument(), **self._per_spectrum())
         if self.mask is not None:
-            mask = self._per_pixel(np.asarray(self.mask), "mask")
-            bits = mask if mask_bits is None else mask.astype(np.uint64) & np.uint64(mask_bits)
-            self._set(mask=bits.astype(bool, copy=False))
+            self._set(mask=_rejected(self._per_pixel(np.asarray(self.mask), "mask"), mask_bits))
         if self.wavelength is not None:
             self._sort_pixels()
 
@@ -200,15 +198,27 @@ class Spectra:
         return picked
 
     def __repr__(self) -> str:
-        facts = [f"{len(self):,} x {' + '.join(map(str, self.arms))} pixels"]
+        arms = f" in {len(self.arms)} arms" if len(self.arms) > 1 else ""
+        facts = [f"{len(self):,} x {self.n_pixels:,} pixels{arms}"]
         if self.wavelength is not None and np.isfinite(self.wavelength).any():
             span = f"{np.nanmin(self.wavelength):.1f} to {np.nanmax(self.wavelength):.1f} Angstrom"
             facts.append(f"{span} in {self.medium}" if self.medium else span)
         for name in ("resolution", "fwhm"):
             if (value := getattr(self, name)) is not None and np.isfinite(value).any():
-                facts.append(f"{name} {np.nanmedian(value):.5g}")
+                facts.append(f"{name} {np.nanmedian(value):.6g}")
         facts.append("no errors" if self.error is None else "with errors")
         return f"<Spectra: {', '.join(facts)}>"
+
+
+def _rejected(mask: NDArray[Any], bits: int | None) -> NDArray[np.bool_]:
+    """Return where a mask has any of `bits`. One of true and false has no bits to choose from."""
+    if bits is not None and not 0 <= bits < 2**64:
+        raise FauveError(f"mask_bits is {bits}; give a sum of bits, such as 0x50ff")
+    if bits is None or (mask.dtype == bool and bits):
+        return mask.astype(bool, copy=False)
+    if mask.dtype.kind == "f":
+        mask = np.nan_to_num(mask, nan=-1, posinf=-1, neginf=-1).astype(np.int64)
+    return (mask.astype(np.uint64) & np.uint64(bits)) != 0
 
 
 def _floats(values: Any, name: str) -> NDArray[Any]:

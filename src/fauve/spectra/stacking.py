@@ -18,6 +18,8 @@ _ABSENT |= {"resolution": np.nan, "fwhm": np.nan}
 
 def concatenate(parts: Sequence[Spectra]) -> Spectra:
     """Join spectra end to end. Shorter ones are padded, and what all share stays shared."""
+    if not parts:
+        raise FauveError("there are no spectra to join; check the selection")
     if len(parts) == 1:
         return parts[0]
     parts = _in_common_terms(parts)
@@ -58,11 +60,13 @@ def join_arms(arms: Sequence[Spectra]) -> Spectra:
             for arm, value in zip(arms, values, strict=True)
         ]
         fields[name] = np.concatenate(pieces, axis=-1)
-    if not _shared([arm.correlation for arm in arms]):
+    if not all(np.array_equal(arm.correlation, arms[0].correlation) for arm in arms):
         raise FauveError("the arms differ in the correlation of their noise; give one for all")
     moving = any(arm.barycentric is not None for arm in arms)
+    doubted = any(arm.error_known is not None for arm in arms)
     return replace(
         arms[0],
+        error_known=np.all(list(map(_known, arms)), axis=0) if doubted else None,
         **fields,
         arms=tuple(size for arm in arms for size in arm.arms),
         barycentric=np.hstack([_velocities(arm) for arm in arms]) if moving else None,

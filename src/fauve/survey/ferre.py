@@ -68,7 +68,7 @@ def run_ferre(
     )
     results, done = [], 0
     with ExitStack() as stack:
-        files = {}
+        files: dict[str, IO[bytes]] = {}
         for key, path in outputs.items():
             temporary = stack.enter_context(atomic_output(path, overwrite=overwrite))
             files[key] = stack.enter_context(temporary.open("wb"))

@@ -88,7 +88,7 @@ def usual_keys(look_up: Callable[[str], Any]) -> dict[str, str]:
 
 def from_header(keys: Mapping[str, str], look_up: Callable[[str], Any]) -> dict[str, Any]:
     """Return each key's number, such as 10000 from "10000 K (effective temperature)"."""
-    values = {}
+    values: dict[str, Any] = {}
     for name, key in keys.items():
         value = look_up(key.lower())
         if getattr(value, "ndim", 0):

@@ -32,8 +32,8 @@ class Pixels:
         first: Array,
         span: tuple[float, float] | None,
         step: float | None,
-        target: tuple[Any, Any],
-        own: tuple[Any, Any],
+        target: tuple[Any, ...],
+        own: tuple[Any, ...],
     ) -> None:
         """`target` and `own` are the (resolution, fwhm) to reach, and that the models have."""
         self._span = span
@@ -48,8 +48,8 @@ class Pixels:
         finest = 1.5 * np.median(np.diff(first))
         if step and step > max(narrowest.min() / 1.5, 0 if wanted.any() else finest):
             raise FauveError(
-                f"a step of {step:g} Angstrom would skip over lines; make it smaller, or smooth the "
-                "models more (--resolution or --fwhm)"
+                f"a step of {step:g} Angstrom would skip over lines; make it smaller, or smooth "
+                "the models more (--resolution or --fwhm)"
             )
         self._last: Array = np.empty(0)
         self._from_bins: tuple[Array, Resampling] | None = None
@@ -86,8 +86,8 @@ class Pixels:
         self.covered &= (self.axis >= low * (1 - 1e-9)) & (self.axis <= high * (1 + 1e-9))
         if self.covered.sum() < (len(self.axis) if self._span else 2):
             raise FauveError(
-                f"this model spans {wavelength[0]:.6g} to {wavelength[-1]:.6g} Angstrom, and not the "
-                f"grid's {self.axis[0]:.6g} to {self.axis[-1]:.6g}; narrow --range, or check --unit"
+                f"this model spans {wavelength[0]:.6g} to {wavelength[-1]:.6g} Angstrom, and not "
+                f"{self.axis[0]:.6g} to {self.axis[-1]:.6g}; narrow --range, or check --unit"
             )
 
     def _plan_bins(self) -> tuple[Array, Resampling]:

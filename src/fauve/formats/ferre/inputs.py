@@ -21,6 +21,8 @@ _FIRST_PIXEL = 100_000.0
 # Models that are only interpolated keep about the digits that their file has.
 _INTERPOLATION_TOLERANCE = 1e-5
 
+_OF_PIXELS = ["FFILE", "ERFILE", "WFILE"]
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -86,7 +88,7 @@ class Inputs:
 
     def _per_object_files(self) -> dict[str, Any]:
         paths, width = self._control.files, sum(self.arms)
-        files = {key: (paths[key], width) for key in ("FFILE", "ERFILE", "WFILE") if key in paths}
+        files = {key: (paths[key], width) for key in _OF_PIXELS if key in paths}
         for path, _ in files.values():
             if (found := first_width(path)) > width and not self._control.integer("NLAMBDA"):
                 raise FileError(

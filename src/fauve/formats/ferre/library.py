@@ -96,8 +96,8 @@ class SynthFile:
         held, needed = self._data.stat().st_size, 4 * n_models * self._width
         if held not in (needed, 2 * needed):
             raise FauveError(
-                f"the header claims {needed:,} bytes but {self._data.name} holds {held:,}, so it is "
-                "cut short or belongs to another header; fetch it again"
+                f"the header claims {needed:,} bytes but {self._data.name} holds {held:,}, so it "
+                "is cut short or belongs to another header; fetch it again"
             )
         self._dtype = np.float32 if held == needed else np.float64
 
@@ -212,7 +212,7 @@ class Library:
                 blue[blue > border], red[red <= border] = np.nan, np.nan
         return np.concatenate(axes)
 
-    def pixel_grid(self, axis: NDArray[np.float64], tolerance: float = TOLERANCE) -> Grid:
+    def pixel_grid(self, axis: NDArray[Any], tolerance: float = TOLERANCE) -> Grid:
         """Return every pixel in the file's order, on a made-up `axis`, for data that match them."""
         with one_blas_thread():
             return self._grid(compress(self._models(), tolerance), tolerance, wavelength=axis)

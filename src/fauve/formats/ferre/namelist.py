@@ -58,7 +58,7 @@ def read_namelist(file: IO[bytes], name: str) -> Namelist:
 
 def _parse(text: str) -> Namelist | None:
     """Return None if the text does not reach the namelist's end."""
-    namelist, values, place = Namelist(), [], 0  # type: ignore[var-annotated]
+    namelist, values, place = Namelist(), [], 0
     for token in _TOKEN.finditer(text):
         if token["end"]:
             return namelist

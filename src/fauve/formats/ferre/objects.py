@@ -17,7 +17,7 @@ from fauve.formats.sheet import Sheet
 FAILED = -999.999
 """Stands for any value that could not be found."""
 
-_CHUNK_PIXELS = 1 << 21
+_CHUNK_PIXELS = 1 << 20
 _ID_WIDTH = 150
 _LINE = re.compile(r"""\s*(?:'([^']*)'|"([^"]*)"|([^\s,]+))(.*)""")
 

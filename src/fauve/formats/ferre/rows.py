@@ -8,18 +8,22 @@ from numpy.typing import NDArray
 from fauve.errors import FauveError
 from fauve.formats.text.cells import read_rows
 from fauve.formats.text.sheets import whole_lines
-from fauve.jit import Array, kernel, step
+from fauve.jit import Array, step
+
+# Text goes through buffers that stay in the cache, since fresh memory costs as much as parsing.
+_BLOCK = 1 << 19
 
 _FIELD = 13
+_TRIPLES = np.array([list(b"%03d" % number) for number in range(1000)], np.uint8)
 _POWERS = np.array([float(f"1e{power}") for power in range(-110, 111)])
-_BLANK, _NEWLINE, _PLUS, _MINUS, _POINT, _ZERO, _E = b" \n+-.0E"
+_BLANK, _NEWLINE, _PLUS, _MINUS, _POINT, _E = b" \n+-.E"
 
 
 class RowReader:
     """Reads rows that start on a new line, may run over several, and may have values to spare."""
 
     def __init__(self, file: IO[bytes], *, lone_zero_is_row: bool = False) -> None:
-        self._blocks, self._lone_zero_is_row = whole_lines(file), lone_zero_is_row
+        self._blocks, self._lone_zero_is_row = whole_lines(file, _BLOCK), lone_zero_is_row
         self._text, self._at, self._n_read = next(self._blocks, b""), 0, 0
 
     def next_width(self) -> int:
@@ -48,13 +52,15 @@ class RowReader:
 
 def write_rows(file: IO[bytes], rows: Any) -> None:
     """Write finite numbers with six digits in 13 characters, as FERRE does, a row a line."""
-    rows = np.ascontiguousarray(rows, np.float64)
-    text = np.empty((len(rows), _FIELD * rows.shape[1]), np.uint8)
-    _format(rows, text)
-    file.write(text.data)
+    size = _BLOCK // (_FIELD * rows.shape[1]) + 1
+    text = np.empty((size, _FIELD * rows.shape[1]), np.uint8)
+    for start in range(0, len(rows), size):
+        some = np.ascontiguousarray(rows[start : start + size], np.float64)
+        _format(some, text)
+        file.write(text[: len(some)].data)
 
 
-@kernel
+@step
 def _format(rows: Array, text: Array) -> None:
     exponent = 0
     for row in range(len(rows)):
@@ -74,14 +80,10 @@ def _format_number(value: float, exponent: int, field: Array) -> int:
     while size and size * _POWERS[zero + 6 - exponent] < 999_999.5:
         exponent -= 1
     digits = np.uint32(size * _POWERS[zero + 5 - exponent] + 0.5)
-    for place in range(7, 2, -1):
-        field[place] = _ZERO + digits % np.uint32(10)
-        digits //= np.uint32(10)
-    field[0], field[1], field[2] = _MINUS if value < 0 else _BLANK, _ZERO + digits, _POINT
+    high, low = _TRIPLES[digits // np.uint32(1000)], _TRIPLES[digits % np.uint32(1000)]
+    power = _TRIPLES[abs(exponent)]
+    field[0], field[1], field[2] = _MINUS if value < 0 else _BLANK, high[0], _POINT
+    field[3], field[4], field[5], field[6], field[7] = high[1], high[2], low[0], low[1], low[2]
     field[8], field[9] = _E, _MINUS if exponent < 0 else _PLUS
-    field[10], field[11], field[12] = (
-        _ZERO + abs(exponent) // 10,
-        _ZERO + abs(exponent) % 10,
-        _BLANK,
-    )
+    field[10], field[11], field[12] = power[1], power[2], _BLANK
     return exponent

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from fauve.errors import FauveError
 from fauve.formats.failures import NoSpectrum
 from fauve.formats.fits.header import Header
-from fauve.formats.names import unit_in
+from fauve.formats.names import unit_in, without_medium
+from fauve.formats.units import angstroms_per
 
 _OTHER_AXES = ("RA--", "DEC-", "GLON", "GLAT", "ELON", "VELO", "VRAD", "VOPT", "TIME")
 _WAT_WIDTH = 68
@@ -36,9 +37,8 @@ def wavelength_axis(header: Header, n_pixels: int) -> NDArray[np.float64]:
     logarithmic = "LOG" in kind or header.text("DC-FLAG") in ("1", "1.0", "TRUE")
     with np.errstate(over="ignore"):
         # The standard's form gives the wavelength itself, although some files give its logarithm.
-        if kind.endswith("-LOG") and not (
-            3 < start < 5 and axis_unit(header) in (None, "angstrom")
-        ):
+        in_angstrom = angstroms_per(axis_unit(header) or "A") == 1
+        if kind.endswith("-LOG") and not (in_angstrom and start < _LARGEST_LOGARITHM):
             return start * np.exp(offsets / start)
         if logarithmic and start < _LARGEST_LOGARITHM:
             # A common logarithm above 6 would be far infrared, so it is a natural one.
@@ -49,8 +49,8 @@ def wavelength_axis(header: Header, n_pixels: int) -> NDArray[np.float64]:
 def axis_unit(header: Header) -> str | None:
     """Return the unit of the first axis, if the header states it."""
     iraf = re.search(r"units=(\S+)", _attributes(header, 1))
-    stated = str(header.get("CUNIT1") or "")
-    return unit_in(stated) or stated or unit_in(iraf[1] if iraf else header.text("CTYPE1"))
+    stated = without_medium(str(header.get("CUNIT1") or ""))
+    return stated or unit_in(iraf[1] if iraf else header.text("CTYPE1"))
 
 
 def is_multispec(header: Header) -> bool:

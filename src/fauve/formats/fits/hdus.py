@@ -21,6 +21,8 @@ from fauve.formats.sheet import Sheet, sheet_from_table
 BLOCK = 2880
 
 _MOST_HEADER_BLOCKS = 10_000
+# Bytes of a table at a time, so that one narrow column does not cost the memory of them all.
+_MOST_READ = 1 << 26
 _END = re.compile(rb"(?:.{80})*?END {77}", re.DOTALL)
 _PIXELS = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
 _FORM = re.compile(r"(\d*)([LBIJKEDA])\d*")
@@ -88,7 +90,13 @@ class Hdu:
         rows = lru_cache(1)(stored(self.file, self.offset, row, (header["NAXIS2"],)).read)
 
         def read(field: str, logical: bool, start: int, stop: int) -> Any:
-            values = rows(start, stop)[field]
+            if stop - start <= (most := _MOST_READ // row.itemsize + 1):
+                values = rows(start, stop)[field]
+            else:
+                firsts = range(start, stop, most)
+                values = np.concatenate(
+                    [rows(i, min(i + most, stop))[field].copy() for i in firsts]
+                )
             return values == b"T" if logical else values
 
         columns = {}
@@ -127,7 +135,7 @@ def read_hdus(file: IO[bytes], source: str) -> list[Hdu]:
 
 def _read_header(file: IO[bytes], place: int) -> tuple[Header, int]:
     file.seek(place)
-    blocks = []
+    blocks: list[bytes] = []
     while len(block := file.read(BLOCK)) == BLOCK and len(blocks) < _MOST_HEADER_BLOCKS:
         if b"END     " in block and (last := _END.match(block)):
             cards = b"".join([*blocks, block[: last.end() - CARD]])

@@ -14,6 +14,7 @@ from fauve.spectra.wavelengths import SPEED_OF_LIGHT
 _SEXAGESIMAL = re.compile(r"([+-]?)(\d+)[: ]+(\d+)[: ]+(\d+\.?\d*)")
 _LONGITUDE = ("ESO TEL GEOLON", "OBSGEO-L", "SITELONG", "LONG_OBS", "GEOLON")
 _LATITUDE = ("ESO TEL GEOLAT", "OBSGEO-B", "SITELAT", "LAT_OBS", "GEOLAT")
+_GIVEN = ("ESO QC VRAD BARYCOR", "ESO DRS BERV", "BERV")
 _MJD_ZERO = 2400000.5
 _DAY = 86400.0
 
@@ -51,16 +52,16 @@ def stated_resolution(header: Header) -> float | None:
 
 def barycentric_correction(header: Header) -> float | None:
     """Return the km/s to add to a velocity measured at the telescope, if the header allows."""
-    if (
-        given := as_number(header.first("ESO QC VRAD BARYCOR", "ESO DRS BERV", "BERV"))
-    ) is not None:
-        return given
     (ra, dec), mjd = position(header), _middle_of_exposure(header)
+    site = _degrees(header.first(*_LONGITUDE)), _degrees(header.first(*_LATITUDE))
+    if header.text("SPECSYS") == "GEOCENTR":
+        site = None, None
+    # Pipelines' own values come second, since UVES's can be 0.1 km/s out.
+    elif None in (ra, dec, mjd, *site) and (given := as_number(header.first(*_GIVEN))) is not None:
+        return given
     if ra is None or dec is None or mjd is None:
         return None
-    site = _degrees(header.first(*_LONGITUDE)), _degrees(header.first(*_LATITUDE))
-    geocentric = header.text("SPECSYS") == "GEOCENTR"
-    return observer_velocity(ra, dec, mjd, *((None, None) if geocentric else site))
+    return observer_velocity(ra, dec, mjd, *site)
 
 
 def _middle_of_exposure(header: Header) -> float | None:

@@ -29,6 +29,7 @@ def _is_visit(hdus: list[Hdu]) -> bool:
 
 def read(hdus: list[Hdu], options: ReadOptions) -> Contents:
     header = hdus[0].header
+    frame: dict[str, Any]
     if _is_visit(hdus):
         # The chips are stored from red to blue, and visits are in the observer's frame.
         flux, error, mask, wavelength = (hdu.image[:][::-1].ravel() for hdu in hdus[1:5])

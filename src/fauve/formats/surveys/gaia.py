@@ -46,6 +46,11 @@ def noise_correlation(step: float) -> tuple[float, ...]:
     return tuple(((2 - lags) ** 3 / 4 - np.maximum(1 - lags, 0) ** 3).tolist()) or (0.0,)
 
 
+def is_other_product(name: str) -> bool:
+    """Tell whether DataLink gives this name to a product that is not a mean RVS spectrum."""
+    return bool(re.search(r"(^|/)(?!RVS(-|_RAW|_COMB))[A-Z_]+(-Gaia|_RAW|_COMBINED)", name))
+
+
 def recognises(sheet: Sheet) -> bool:
     names = sheet.columns.keys()
     if "bp_coefficients" in names:
@@ -71,11 +76,12 @@ def read(sheet: Sheet, options: ReadOptions) -> Contents:
         raise XpSpectrum
     contents = columns.read(sheet, options)
     if contents.wavelength is None:
-        contents.wavelength, contents.unit = sampling(contents.flux.shape[1]), "Angstrom"
+        contents.wavelength = sampling(contents.flux.shape[1])
     first = contents.wavelength if contents.wavelength.ndim == 1 else contents.wavelength[:1][0]
     if np.nanmin(first) < 800:
         raise XpSpectrum
-    steps = np.abs(np.diff(first[:50])) * (10 if np.nanmin(first) < LAST / 10 else 1)
+    contents.unit = "nm" if np.nanmin(first) < LAST / 10 else "Angstrom"
+    steps = np.abs(np.diff(first[:50])) * (10 if contents.unit == "nm" else 1)
     contents.correlation = noise_correlation(max(float(np.nanmin(steps)), _DR3_STEP / 10))
     contents.medium = contents.medium or "vacuum"
     contents.resolution, contents.fwhm = RESOLUTION, None

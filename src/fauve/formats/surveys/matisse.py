@@ -7,6 +7,9 @@ from fauve.formats.fits.hdus import Hdu
 from fauve.formats.options import ReadOptions
 from fauve.formats.surveys import gaia
 
+# Its 800 pixels are means of three of DR3's, whose correlations then sum to this one.
+_BINNED_STEP, _BINNED_CORRELATION = 0.03, (0.29,)
+
 
 def recognises(hdus: list[Hdu]) -> bool:
     if len(hdus) < 2 or len(hdus[0].shape) not in (1, 2) or "CRVAL1" in hdus[0].header:
@@ -21,5 +24,6 @@ def read(hdus: list[Hdu], options: ReadOptions) -> Contents:
     # The layout states neither medium nor resolution, so only Gaia's own window implies them.
     if abs(10 * start - gaia.FIRST) < 5:
         contents.medium, contents.resolution = "vacuum", gaia.RESOLUTION
-        contents.correlation = gaia.noise_correlation(10 * step)
+        binned = np.isclose(step, _BINNED_STEP)
+        contents.correlation = _BINNED_CORRELATION if binned else gaia.noise_correlation(10 * step)
     return contents

@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from fauve.jit import Array, kernel, ordered_step, step
+from fauve.jit import Array, ordered_step, step
 
 # NumPy integers, because numba compiles a step anew for each Python integer that it is given.
 BLANKS: Any = np.int64(0)
 """The delimiter that stands for any run of spaces and tabs."""
 
 _TAB, _NEWLINE, _RETURN, _SPACE, _QUOTE, _HASH, _COMMA, _POINT = np.array(list(b'\t\n\r "#,.'))
+_START: Any = np.int64(0)
+_index: Any = np.int64
 _PLUS, _MINUS, _ZERO, _NINE = b"+-09"
 _D, _E, _LOWER_CASE = ord("d"), ord("e"), 32
 _OPENING, _CLOSING = tuple(b"[({"), tuple(b"])}")
@@ -28,7 +30,7 @@ MISSING = ("nan", "null", "none", "na", "n/a", "#n/a", "-", "--", "?", "indef", 
 _MISSING = np.array([list(word.ljust(9, "\0").encode()) for word in MISSING], np.uint8)
 
 
-@kernel
+@step
 def count_lines(text: Array) -> int:
     """Return an upper limit on the number of lines."""
     newlines, returns = 0, 0
@@ -38,7 +40,7 @@ def count_lines(text: Array) -> int:
     return newlines + returns + 1
 
 
-@kernel
+@step
 def find_cells(text: Array, at: int, delimiter: int, cells: Array) -> tuple[int, int, int]:
     """Fill (rows, columns, 2) `cells` with where each starts and ends, skipping empty lines.
 
@@ -117,7 +119,7 @@ def _next_cell(text: Array, start: int, delimiter: int) -> tuple[int, int, int]:
 def _number(text: Array, at: int, end: int, point: int) -> tuple[float, int]:
     """Read a number or a word for none. Return it and where it ends, which is `at` on failure."""
     cell = text[at:end]
-    size, i = len(cell), np.int64(0)
+    size, i = len(cell), _START
     negative = size > 0 and cell[0] == _MINUS
     i += negative or (size > 0 and cell[0] == _PLUS)
     mantissa, power, first, fraction = 0, 0, i, False
@@ -134,7 +136,7 @@ def _number(text: Array, at: int, end: int, point: int) -> tuple[float, int]:
             break
         i += 1
     if i - first == fraction:
-        return np.nan, at + max(_missing(cell, np.int64(0)), _missing(cell, first))
+        return np.nan, at + max(_missing(cell, _START), _missing(cell, first))
     if i + 1 < size and _D <= (cell[i] | _LOWER_CASE) <= _E:
         exponent, i = _exponent(cell, i)
         power += exponent
@@ -169,24 +171,24 @@ def _missing(cell: Array, at: int) -> int:
     return longest
 
 
-@kernel
+@step
 def read_numbers(text: Array, cells: Array, point: int, numbers: Array) -> int:
     """Read a number from each of (n, 2) cells. Return the first that holds none, or -1."""
     for row in range(len(cells)):
-        numbers[row], end = _number(text, np.int64(cells[row, 0]), np.int64(cells[row, 1]), point)
+        numbers[row], end = _number(text, _index(cells[row, 0]), _index(cells[row, 1]), point)
         if end != cells[row, 1]:
             return row
     return -1
 
 
-@kernel
+@step
 def read_arrays(text: Array, cells: Array, point: int, arrays: Array, lengths: Array) -> int:
     """Read lists such as "[1, NaN, 3]" into the rows of `arrays`, as far as those have room.
 
     Also stores each list's length. Returns the place of the first bad entry, or -1.
     """
     for row in range(len(cells)):
-        at, end, count = np.int64(cells[row, 0]), np.int64(cells[row, 1]), 0
+        at, end, count = _index(cells[row, 0]), _index(cells[row, 1]), 0
         if at < end and text[at] in _OPENING:
             if text[end - 1] not in _CLOSING:
                 return at
@@ -206,7 +208,7 @@ def read_arrays(text: Array, cells: Array, point: int, arrays: Array, lengths: A
     return -1
 
 
-@kernel
+@step
 def copy_text(text: Array, cells: Array, characters: Array) -> None:
     """Copy (n, 2) cells into the rows of `characters`, making doubled quotes single."""
     for row in range(len(cells)):
@@ -218,7 +220,7 @@ def copy_text(text: Array, cells: Array, characters: Array) -> None:
             repeated = byte == _QUOTE and not repeated
 
 
-@kernel
+@step
 def read_rows(text: Array, at: int, lone_zero_is_row: bool, rows: Array) -> tuple[int, int, int]:
     """Fill `rows` as Fortran would: each starts a line, and the rest of its last line is ignored.
 

@@ -19,7 +19,7 @@ _HEADER_REACH = 4
 
 _LINE = re.compile(rb"[^\r\n]+")
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([ed][+-]?\d+)?|\[0\]", re.IGNORECASE)
-_ARRAY = re.compile(r"[\[({]\s*(?:[-+.\d]|nan|null)[^\])}]*[\])}]", re.IGNORECASE)
+_ARRAY = re.compile(r"[\[({]\s*(?:[-+.\d]|nan|null)[^\])}, ]*[, ][^\])}]*[\])}]", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _COMMENT_MARKS = "#!%;/*\\ \t"
 _FACT = re.compile(

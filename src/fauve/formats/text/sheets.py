@@ -20,6 +20,7 @@ BLOCK = 1 << 23
 MOST_BYTES = 2**31 - 1
 """In a table with one number a cell, which is held whole. Tables of arrays may be of any size."""
 
+MEND_NUMBER = "mend it, with one decimal mark throughout and no separator of thousands"
 _TOO_LARGE = "this table of text is over 2 GB; split it, or save it as FITS, HDF5 or Parquet"
 
 
@@ -49,10 +50,10 @@ def text_sheets(file: IO[bytes]) -> Iterator[Sheet]:
             yield sheet
 
 
-def whole_lines(file: IO[bytes]) -> Iterator[bytes]:
-    """Yield blocks that end where a line does."""
-    while block := file.read(BLOCK):
-        block += file.readline(MOST_BYTES - BLOCK) if len(block) == BLOCK else b""
+def whole_lines(file: IO[bytes], size: int = BLOCK) -> Iterator[bytes]:
+    """Yield blocks of about `size` bytes that end where a line does."""
+    while block := file.read(size):
+        block += file.readline(MOST_BYTES - size) if len(block) == size else b""
         if len(block) == MOST_BYTES:
             raise FauveError(_TOO_LARGE)
         yield block
@@ -92,7 +93,7 @@ class TextSheet(Sheet):
         entry = self.source[place : min(end, place + 30)].decode("utf-8", "replace")
         return FauveError(
             f"line {self.line_at(place)} has {entry!r} in column {name}, which is not a number; "
-            "mend it, with one decimal mark throughout and no separator of thousands"
+            f"{MEND_NUMBER}"
         )
 
     def numbers(self, name: str) -> Any:

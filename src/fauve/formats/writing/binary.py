@@ -144,7 +144,7 @@ def write_npz(path: Path, shared: Rows, chunks: Iterator[Rows], count: int) -> N
                     columns["ids" if name == "id" else name].append(values)
                     continue
                 if name not in waiting:
-                    spool = stack.enter_context(tempfile.TemporaryFile(dir=path.parent))
+                    spool: IO[bytes] = stack.enter_context(tempfile.TemporaryFile(dir=path.parent))
                     waiting[name] = spool, values[:0].copy()
                 spool, like = waiting[name]
                 spool.write(np.ascontiguousarray(values, like.dtype).data)
