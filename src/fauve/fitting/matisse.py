@@ -110,7 +110,9 @@ class MatisseMethod:
         parameters[:, model.leading] = walk.points
         parameters = parameters.clip(*(bound.take(rows, axis=0) for bound in constraints[:2]))
         model.fit_continuum(rows, parameters)
-        return Attempts(rows, parameters, observed, walk, compare(model, rows, parameters))
+        return Attempts(
+            rows, parameters, observed, walk, compare(model, rows, parameters, observed)
+        )
 
 
 def _is_special(model: SpectrumModel, constraints: Constraints) -> Array:

@@ -9,7 +9,7 @@ from fauve.fitting.estimate import Estimate, begin
 from fauve.fitting.propagation import propagate
 from fauve.jit import Array
 from fauve.likelihood.engine import minimise
-from fauve.likelihood.model import Constraints, Solution, Stopping
+from fauve.likelihood.model import Constraints, Model, Stopping
 from fauve.models.spectrum.model import SpectrumModel
 from fauve.models.spectrum.weights import review
 from fauve.projection.estimators import Settings, estimate
@@ -106,14 +106,23 @@ def errors_of_any(
     Given the data, the truth scatters about the likelihood's peak. So any other estimate is off by
     that scatter, plus its own distance from the peak, which one Gauss-Newton step measures.
     """
-    peak: Solution = minimise(model, parameters, constraints, stopping=ONE_STEP)
+    here = _Linearised(model.normal_equations(np.arange(model.n_rows), parameters))
+    peak = minimise(here, parameters, constraints, stopping=ONE_STEP)
     noise, systematic = propagate(model, peak, constraints)
-    move = peak.parameters - parameters
-    reported = move[:, : model.n_reported]
-    systematic += reported[:, :, None] * reported[:, None]
-    return noise, systematic, restored_chi2(model, np.arange(model.n_rows), parameters)
+    move = (peak.parameters - parameters)[:, : model.n_reported]
+    chi2 = here.systems[:, -1, -1] + np.sum(parameters[:, model.nuisance] ** 2, axis=1)
+    return noise, systematic + move[:, :, None] * move[:, None], chi2
 
 
-def restored_chi2(model: SpectrumModel, rows: Array, parameters: Array) -> Array:
-    """Return chi-square as an `Estimate` holds it."""
-    return model.misfit(rows, parameters) + np.sum(parameters[:, model.nuisance] ** 2, axis=1)
+class _Linearised(Model):
+    """Normal equations that are already known, for a search of one step."""
+
+    def __init__(self, systems: Array) -> None:
+        self.systems = systems
+
+    def linearise(self, rows: Array, parameters: Array) -> Array:
+        values, axes = np.linalg.eigh(self.systems[rows])
+        return axes * np.sqrt(np.maximum(values, 0))[:, None]
+
+    def normal_equations(self, rows: Array, parameters: Array) -> Array:
+        return self.systems[rows]

@@ -11,7 +11,7 @@ from fauve.jit import Array
 # A star that settles at a node lies in its cell, give or take its errors. So a tapered environment
 # is a Gaussian whose covariance is this share of a step squared, plus this multiple of the errors'.
 # Against a flat 3 x 3 x 3 box, that takes a tenth off the errors at any S/N.
-_TAPER_CELL = 0.2
+_TAPER_CELL = 0.18
 _TAPER_ERRORS = 4.0
 _TAPER_REACH = 3
 _TAPER_PASSES = 2

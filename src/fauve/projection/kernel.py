@@ -136,10 +136,13 @@ class Regression:
         self.iterations, self.adjusted = self._adjust(rng)
 
     def _margin(self, sample: Array) -> float:
-        """By default, give a typical model as many neighbours as its environment has."""
+        """By default, give a typical model half the neighbours that MATISSE gives it."""
         if self.settings.threshold is not None:
             return 2 * (1 - self.settings.threshold)
-        models, count = self.correlations.models[sample], self.grid.layout.environment_size
+        models, count = (
+            self.correlations.models[sample],
+            max(self.grid.layout.environment_size // 2, 5),
+        )
         return float(np.median(self.correlations.index.nearest(models, count, 1e-6)[1][:, -1]))
 
     def weights(self, units: Array) -> Any:

@@ -7,9 +7,10 @@ import numpy as np
 from fauve.jit import Array, aligned, kernel, step
 from fauve.models.spectrum.model import SpectrumModel
 from fauve.products import TILE, combine
+from fauve.projection.space import Observed, Space
 
 # Chi-square is doubtful when it is this many of its own sigmas too high.
-_DOUBTFUL_SIGMAS = 3.0
+_DOUBTFUL_SIGMAS = 4.0
 
 # Weights, the sums of the data and of the residuals, and the three products of those two.
 _N_SUMS = 6
@@ -31,34 +32,75 @@ class Likeness(NamedTuple):
     doubtful: Array
 
 
-def compare(model: SpectrumModel, rows: Array, parameters: Array) -> Likeness:
-    """Compare some rows with the grid's models at their (k, m) parameters."""
-    totals = np.zeros((6, len(rows)))
+def compare(
+    model: SpectrumModel, rows: Array, parameters: Array, observed: Observed | None = None
+) -> Likeness:
+    """Compare some rows with the grid's models at their (k, m) parameters.
+
+    `observed`, if it is up to date, may spare a pass over the pixels.
+    """
+    even, totals = Space.of(model).even, np.zeros((6, len(rows)))
     for i, arm in enumerate(model.arms):
-        pixels, sums = arm.pixels, np.empty((_N_SUMS, len(rows)))
-        data = rows, pixels.flux, pixels.root_weight
-        if model.size == model.leading.stop and not arm.prepared.pixel_size:
-            coefficients = np.ascontiguousarray(arm.prepared.interpolator(parameters)[:, 0])
-            work = aligned(TILE, pixels.flux.shape[1])
-            _expand_and_sum(*data, coefficients, arm.prepared.components, work, sums)
+        if even and observed:
+            sums = even.sums(observed.coordinates, observed.moments, parameters)
+            others = np.flatnonzero(observed.moments.weight == 0)
+            if len(others):
+                sums[:, others] = _pixel_sums(model, i, rows[others], parameters[others])
         else:
-            flat = parameters.copy()
-            flat[:, model.continua[i]] = np.arange(arm.n_terms) == 0
-            restored = model.predict(i, rows, parameters)
-            bare = model.predict(i, rows, flat) if arm.n_terms > 1 else restored
-            _normalise_and_sum(*data, restored, bare, sums)
-        weight, flux, residual = np.maximum(sums[0], 1e-300), sums[1], sums[2]
-        centred = sums[3:] - np.array([flux * flux, flux * residual, residual * residual]) / weight
+            sums = _pixel_sums(model, i, rows, parameters)
+        pixels = arm.pixels
         noise = pixels.count / pixels.inflation
         scatter = 2 * noise * (1 + 2 * np.sum(pixels.lags**2, axis=1)) / pixels.inflation
-        totals += [*centred, sums[5], noise[rows], scatter[rows]]
-    observed, mixed, residual, chi2, noise, noise_variance = totals
-    restored = np.maximum(observed - 2 * mixed + residual, 1e-30)
-    correlation = (observed - mixed) / np.sqrt(np.maximum(observed, 1e-30) * restored)
-    most_noise = noise + _DOUBTFUL_SIGMAS * np.sqrt(noise_variance)
-    signal = np.maximum(1 - most_noise / np.maximum(observed, 1e-30), 1e-12)
-    without_noise = np.minimum(correlation / np.sqrt(signal), 1)
-    return Likeness(chi2, correlation.clip(-1, 1), without_noise, chi2 > most_noise)
+        _add_centred(sums, noise[rows], scatter[rows], totals)
+    likeness = Likeness(totals[3], *np.empty((2, len(rows))), np.empty(len(rows), bool))
+    _correlate(totals, *likeness[1:])
+    return likeness
+
+
+def _pixel_sums(model: SpectrumModel, arm: int, rows: Array, parameters: Array) -> Array:
+    pixels, prepared, n_terms = (
+        model.arms[arm].pixels,
+        model.arms[arm].prepared,
+        model.arms[arm].n_terms,
+    )
+    data, sums = (rows, pixels.flux, pixels.root_weight), np.empty((_N_SUMS, len(rows)))
+    if model.size == model.leading.stop and not prepared.pixel_size:
+        coefficients = np.ascontiguousarray(prepared.interpolator(parameters)[:, 0])
+        work = aligned(TILE, pixels.flux.shape[1])
+        _expand_and_sum(*data, coefficients, prepared.components, work, sums)
+        return sums
+    flat = parameters.copy()
+    flat[:, model.continua[arm]] = np.arange(n_terms) == 0
+    restored = model.predict(arm, rows, parameters)
+    _normalise_and_sum(
+        *data, restored, model.predict(arm, rows, flat) if n_terms > 1 else restored, sums
+    )
+    return sums
+
+
+@kernel
+def _add_centred(sums: Array, noise: Array, scatter: Array, totals: Array) -> None:
+    """Add one arm's three products about their means, its chi-square, and what noise would give."""
+    for i in range(len(noise)):
+        weight, flux, residual = max(sums[0, i], 1e-300), sums[1, i], sums[2, i]
+        totals[0, i] += sums[3, i] - flux * flux / weight
+        totals[1, i] += sums[4, i] - flux * residual / weight
+        totals[2, i] += sums[5, i] - residual * residual / weight
+        totals[3, i] += sums[5, i]
+        totals[4, i] += noise[i]
+        totals[5, i] += scatter[i]
+
+
+@kernel
+def _correlate(totals: Array, correlation: Array, without_noise: Array, doubtful: Array) -> None:
+    for i in range(len(correlation)):
+        observed, mixed, residual = max(totals[0, i], 1e-30), totals[1, i], totals[2, i]
+        restored = max(observed - 2 * mixed + residual, 1e-30)
+        correlation[i] = min(max((observed - mixed) / (observed * restored) ** 0.5, -1.0), 1.0)
+        most_noise = totals[4, i] + _DOUBTFUL_SIGMAS * totals[5, i] ** 0.5
+        signal = 1 - most_noise / observed
+        without_noise[i] = min(correlation[i] / signal**0.5, 1.0) if signal > 0 else 1.0
+        doubtful[i] = totals[3, i] > most_noise
 
 
 @kernel

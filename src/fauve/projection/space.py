@@ -4,6 +4,7 @@ A dot product of two spectra is that of their coordinates here, so the paper's s
 pixels become sums over 16 or 32 components.
 """
 
+import copy
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
@@ -14,8 +15,10 @@ from fauve.likelihood.cholesky import factorise, solve
 from fauve.models.spectrum.model import SpectrumModel
 from fauve.models.spectrum.prepared import Part, PreparedGrid
 from fauve.models.spectrum.setup import doppler
-from fauve.models.spectrum.sketch import Sketch
+from fauve.models.spectrum.sketch import BINNING, Sketch
 from fauve.products import combine, gram
+from fauve.projection.even import EvenPixels, Moments
+from fauve.spectra.resampling import resampling
 
 _NODES_AT_ONCE = 256
 
@@ -26,18 +29,19 @@ class Observed(NamedTuple):
     Attributes:
         coordinates: (n, k).
         noise: (n,) the typical error of a coordinate.
-        even: (n,) true where every pixel counts alike, as the paper assumes.
+        moments: of the spectra whose errors are even.
         nearest: (n,) the node of least chi-square, if that was asked for and the row is not even.
     """
 
     coordinates: Array
     noise: Array
-    even: Array
+    moments: Moments
     nearest: Array
 
-    def select(self, rows: Array) -> "Observed":
-        """Return some of the spectra."""
-        return Observed(*(array[rows] for array in self))
+    @property
+    def even(self) -> Array:
+        """(n,) true where every pixel counts alike, as the paper assumes."""
+        return self.moments.noise > 0
 
 
 class Space:
@@ -50,7 +54,10 @@ class Space:
 
     def __init__(self, *arms: PreparedGrid) -> None:
         self.arms, self.grid = arms, arms[0].grid
-        self.sketches = [arm.part(Sketch) for arm in arms]
+        self.sketches = [arm.part(_weighing_sketch) for arm in arms]
+        self.even = (
+            arms[0].part(EvenPixels) if len(arms) == 1 and EvenPixels.suits(arms[0]) else None
+        )
         self.coordinates = np.hstack([s.coordinates for s in self.sketches], dtype=np.float32)
         self.spread = np.sqrt(np.mean(self.coordinates**2, axis=0, dtype=float))
         # Repeats of the last node fill the last batch, and never win a tie.
@@ -89,39 +96,52 @@ class Space:
         Masks, uneven errors, the continuum and nuisance vectors leave some mixtures of the
         coordinates poorly known. Those are filled in from the mean model, or the `nearest`.
         """
-        speeds = [parameters[:, model.velocity_of(i)].sum(axis=1) for i in range(len(self.arms))]
-        arms = [
-            sketch.project(arm.pixels, rows, doppler(speed))
-            for sketch, arm, speed in zip(self.sketches, model.arms, speeds, strict=True)
-        ]
-        even = arms[0].even > 0 if len(arms) == 1 else np.zeros(len(rows), bool)
-        noise = 1 / np.where(even, arms[0].even, 1)
-        coordinates = np.empty((len(rows), len(self.spread)), np.float32)
-        coordinates[:, : arms[0].target.shape[1]] = arms[0].target
-        coordinates[:, : arms[0].target.shape[1]] *= noise.astype(np.float32)[:, None]
-        observed = Observed(coordinates, noise, even, np.full(len(rows), -1))
-        if not even.all():
-            uneven = np.flatnonzero(~even)
-            targets = np.stack([arm.target[uneven] for arm in arms], axis=1)
-            roots = np.stack([_roots(arm.root, arm.even, uneven) for arm in arms], axis=1)
+        n = len(rows)
+        if self.even:
+            coordinates, moments = self.even.project(model.arms[0].pixels, rows)
+        else:
+            coordinates = np.empty((n, len(self.spread)), np.float32)
+            moments = Moments(np.zeros(n), np.zeros(n), np.zeros((n, 3)))
+        observed = Observed(coordinates, moments.noise.copy(), moments, np.full(n, -1))
+        uneven = np.flatnonzero(~observed.even)
+        if len(uneven):
+            targets, roots = self._weigh(model, rows[uneven], parameters[uneven])
             found = np.zeros((len(uneven), len(self.spread)), np.float32)
             if nearest:
                 work = aligned(targets.shape[2], _NODES_AT_ONCE)
                 observed.nearest[uneven] = _find_nearest(targets, roots, self._batches, work)
                 found = self.coordinates[observed.nearest[uneven]]
-            noise[uneven] = _complete(targets, roots, self.spread, found)
+            observed.noise[uneven] = _complete(targets, roots, self.spread, found)
             coordinates[uneven] = found
         return observed
+
+    def _weigh(self, model: SpectrumModel, rows: Array, parameters: Array) -> tuple[Array, Array]:
+        """Return the (n, arms, ...) targets and roots of each arm's `Projection`."""
+        parts = [
+            sketch.project(
+                arm.pixels, rows, doppler(parameters[:, model.velocity_of(i)].sum(axis=1))
+            )
+            for i, (sketch, arm) in enumerate(zip(self.sketches, model.arms, strict=True))
+        ]
+        return np.stack([p.target for p in parts], 1), np.stack([p.root for p in parts], 1)
+
+
+def _weighing_sketch(prepared: PreparedGrid) -> Sketch:
+    """Return the sketch without the short cuts that suit only a first guess.
+
+    It marginalises over every nuisance vector. The empty one after them makes it weigh each pixel.
+    """
+    sketch, nuisance = copy.copy(prepared.part(Sketch)), prepared.nuisance_vectors
+    if prepared.pixel_size and len(nuisance):
+        pixels = np.arange(float(len(prepared.axis)))
+        nuisance = resampling(pixels, pixels[::BINNING], BINNING / 6**0.5)(nuisance)
+    free = aligned_copy(nuisance, len(nuisance) + 1, sketch.free.shape[1])
+    sketch.free = aligned_copy(np.vstack([sketch.free[: sketch.n_terms], free]))
+    return sketch
 
 
 def _build(_: PreparedGrid, build: Callable[..., Part], *arguments: Hashable) -> Part:
     return build(*arguments)
-
-
-def _roots(root: Array, even: Array, rows: Array) -> Array:
-    root, even = root[rows], even[rows]
-    root[even > 0] = even[even > 0, None, None] * np.eye(root.shape[1])
-    return root
 
 
 @kernel
