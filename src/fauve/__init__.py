@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from fauve.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from fauve.assess.grid_check import check_grid as check_grid
     from fauve.errors import FauveError as FauveError
     from fauve.fitting.fitter import Fitter as Fitter
     from fauve.fitting.fitter import fit as fit
@@ -42,6 +43,7 @@ _HOMES = {
     "Spectra": "spectra",
     "bootstrap": "likelihood.simulation",
     "build_grid": "formats",
+    "check_grid": "assess.grid_check",
     "cramer_rao": "fitting.function",
     "fit": "fitting.fitter",
     "fit_gaussians": "fitting.gaussians",

@@ -9,6 +9,7 @@ import click
 
 from fauve.cli.ferre import ferre
 from fauve.cli.grid import grid
+from fauve.cli.grid_check import check
 from fauve.cli.sources import sources
 from fauve.errors import FauveError, FileError
 from fauve.version import __version__
@@ -38,5 +39,6 @@ def main() -> None:
 
 
 main.add_command(ferre)
+grid.add_command(check)
 main.add_command(grid)
 main.add_command(sources)
