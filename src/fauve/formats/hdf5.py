@@ -22,7 +22,7 @@ def hdf5_sheets(file: Any) -> Iterator[Sheet]:
     axis = find_role("wavelength", (name for name in file if isinstance(file[name], h5py.Dataset)))
     for group in groups:
         datasets = {name: item for name, item in group.items() if isinstance(item, h5py.Dataset)}
-        if axis and datasets and not find_role("wavelength", datasets):
+        if axis and find_role("flux", datasets) and not find_role("wavelength", datasets):
             datasets[axis] = file[axis]
         for dataset in datasets.values():
             ratio = _BEST_RATIO if dataset.id.get_create_plist().get_nfilters() else 1

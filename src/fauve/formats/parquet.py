@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fauve.errors import FauveError
 from fauve.formats.lazy import Lazy, padded
-from fauve.formats.sheet import Sheet, sheet_from_arrays
+from fauve.formats.sheet import Sheet, sheet_from_arrays, with_gaps
 
 METADATA_KEY = b"fauve"
 """Holds, as JSON, what all the spectra share."""
@@ -102,11 +102,8 @@ def _values(pieces: list[Any]) -> NDArray[Any]:
     if not pieces:
         return np.empty(0)
     column = pa.chunked_array(pieces)
-    # Floats, which could hold NaN, would lose the last digits of long identifiers.
-    if pa.types.is_integer(column.type) and column.null_count:
-        numbers = column.to_numpy()
-        if not (abs(numbers) > 2**53).any():
-            return numbers
-    elif pa.types.is_primitive(column.type):
+    if pa.types.is_integer(column.type):
+        return with_gaps(column.fill_null(0).to_numpy(), column.is_null().to_numpy())
+    if pa.types.is_primitive(column.type):
         return column.to_numpy()
     return column.cast(pa.string()).fill_null("").to_numpy().astype(str)

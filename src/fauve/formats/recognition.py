@@ -12,6 +12,7 @@ from fauve.formats.contents import Contents
 from fauve.formats.failures import NoSpectrum
 from fauve.formats.fits import images, observation
 from fauve.formats.fits.hdus import Hdu
+from fauve.formats.names import find_role
 from fauve.formats.options import ReadOptions
 from fauve.formats.sheet import Sheet, as_number
 from fauve.formats.surveys.gaia import XpSpectrum, is_other_product
@@ -62,14 +63,17 @@ def _in_fits(hdus: list[Hdu], options: ReadOptions) -> list[Contents]:
         if survey.recognises(hdus):
             return [_completed(survey.read(hdus, options), hdus[:1], hdus)]
     found, refusals = [], []
+    has_images = any(hdu.shape for hdu in hdus)
     for hdu in (hdu for hdu in hdus if hdu.is_table):
+        if has_images and not options.columns and not find_role("flux", hdu.sheet.columns):
+            continue
         try:
             found.append(_completed(_in_sheet(_table(hdu, hdus), options), [hdu, hdus[0]], hdus))
         except NoSpectrum as refusal:
             refusals.append(refusal)
     if found:
         return found
-    if refusals and not any(hdu.shape for hdu in hdus):
+    if refusals and not has_images:
         raise _most_telling(refusals)
     described = [hdu for hdu in hdus if hdu.shape][:1] + hdus[:1]
     return [_completed(images.read(hdus, options), described, hdus)]
@@ -78,11 +82,12 @@ def _in_fits(hdus: list[Hdu], options: ReadOptions) -> list[Contents]:
 def _table(hdu: Hdu, hdus: list[Hdu]) -> Sheet:
     """Return a table with what its rows share, which may lie in images of one dimension."""
     shared = images.named_images([other for other in hdus if len(other.shape) == 1])
-    shared.columns.pop("flux", None)
+    own = hdu.sheet.columns
+    beside = {name: a for name, a in shared.columns.items() if name not in (*own, "flux")}
     # Other keys mean other things in FITS: FWHM is the seeing, and OBJECT may be a whole field.
     keys = ("sourceid", "solution", "pos", "fauvever")
     meta = {key: hdu.header[key] for key in keys if key in hdu.header}
-    return Sheet(shared.columns | hdu.sheet.columns, {**shared.units, **hdu.sheet.units}, meta)
+    return Sheet(own | beside, {**shared.units, **hdu.sheet.units}, meta)
 
 
 def _completed(contents: Contents, described: list[Hdu], hdus: list[Hdu]) -> Contents:

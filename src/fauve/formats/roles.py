@@ -51,7 +51,8 @@ def _by_place(sheet: Sheet, named: dict[str, str], chosen: dict[str, str]) -> di
         f"no wavelength and flux were recognised among the columns {_listed(names)}; if this is "
         "a spectrum, say which they are (--column wavelength=1 --column flux=2 --column error=3)"
     )
-    if len(names) < 2 or (len(names) > 3 and not chosen.keys() & {"flux", *NOISE}):
+    narrow = len(names) <= 3 and len({column.shape for column in sheet.columns.values()}) == 1
+    if len(names) < 2 or not (narrow or chosen.keys() & {"flux", *NOISE}):
         raise refusal
     axis = "loglam" if "loglam" in chosen or named.get("loglam") == names[0] else "wavelength"
     roles = {axis: names[0], "flux": names[1]} | chosen

@@ -68,9 +68,16 @@ def _plain(column: Any) -> Any:
         rows = [np.ma.filled(np.ma.atleast_1d(cell).astype(float), np.nan) for cell in values]
         lengths = np.array([len(row) for row in rows])
         return padded(np.concatenate(rows), np.cumsum(lengths) - lengths, lengths)
-    if not np.any(mask := getattr(column, "mask", False)):
+    return with_gaps(values, getattr(column, "mask", False))
+
+
+def with_gaps(values: NDArray[Any], mask: Any) -> NDArray[Any]:
+    """Put NaN where values are missing or, if floats cannot hold the others, empty text."""
+    if not np.any(mask):
         return values
-    if values.dtype.kind == "f" or (values.dtype.kind in "iu" and abs(values).max() < 2**53):
+    if values.dtype.kind == "f" or (
+        values.dtype.kind in "iu" and (mask | (abs(values) < 2**53)).all()
+    ):
         return np.where(mask, np.nan, values)
     return np.where(mask, "", as_text(values))
 

@@ -16,7 +16,7 @@ import numpy as np
 from fauve.errors import FauveError
 from fauve.formats.fits.header import CARD, Header
 from fauve.formats.lazy import Lazy, check_size, derived, stored
-from fauve.formats.sheet import Sheet, sheet_from_table
+from fauve.formats.sheet import Sheet, sheet_from_table, with_gaps
 
 BLOCK = 2880
 
@@ -102,6 +102,8 @@ class Hdu:
         columns = {}
         for i, (field, (_, code)) in enumerate(zip(row.names or (), forms, strict=True), 1):
             raw = Lazy((header["NAXIS2"], *row[field].shape), partial(read, field, code == "L"))
+            if (null := header.get(f"TNULL{i}")) is not None:
+                raw = derived(raw, partial(_without, null))
             scaled = _scaled(raw, header.get(f"TSCAL{i}", 1), header.get(f"TZERO{i}", 0))
             columns[header.text(f"TTYPE{i}").lower() or str(i)] = scaled
         return columns
@@ -152,6 +154,10 @@ def _field(repeat: int, code: str) -> tuple[str, tuple[int, ...]]:
     if code == "A":
         return f"S{repeat}", ()
     return COLUMN_TYPES[code], () if repeat == 1 else (repeat,)
+
+
+def _without(null: int, values: Any) -> Any:
+    return with_gaps(values, values == null)
 
 
 def _scaled(raw: Lazy, scale: float, zero: float) -> Lazy:

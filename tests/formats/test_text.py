@@ -1,0 +1,163 @@
+import gzip
+import io
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fauve import FauveError, read_spectra
+from fauve.formats.text import text_sheets
+
+
+def table(star, delimiter=",", header="wavelength,flux,error", end="\n"):
+    rows = [delimiter.join(map(str, row)) for row in zip(*star, strict=True)]
+    return end.join([header.replace(",", delimiter)] * bool(header) + rows) + end
+
+
+def sheet(text):
+    return next(text_sheets(io.BytesIO(text.encode())))
+
+
+@pytest.fixture
+def read(tmp_path):
+    def write_and_read(text, **options):
+        (tmp_path / "star.txt").write_bytes(text.encode())
+        return read_spectra(tmp_path / "star.txt", **options)
+
+    return write_and_read
+
+
+AS_SAVED = {
+    "tabs": lambda s: table(s, "\t"),
+    "blanks": lambda s: table(s, "   "),
+    "bars": lambda s: table(s, " | "),
+    "comma and blank": lambda s: table(s, ", "),
+    "semicolons and decimal commas": lambda s: table(s, ";").replace(".", ","),
+    "tabs and decimal commas": lambda s: table(s, "\t").replace(".", ","),
+    "blanks and decimal commas": lambda s: table(s, " ").replace(".", ","),
+    "windows": lambda s: "\ufeff" + table(s, end="\r\n"),
+    "old mac": lambda s: table(s, end="\r"),
+    "no header": lambda s: table(s, " ", ""),
+    "no header but a mark": lambda s: "\ufeff" + table(s, ",", ""),
+    "capitals": lambda s: table(s, header="WAVE,Flux,Flux Error"),
+    "commented header": lambda s: "# " + table(s, " ", "lambda,flux,sigma"),
+    "comment of three words": lambda s: "# flux of Vega\n" + table(s, " ", ""),
+    "title rows": lambda s: "Night 3, star 12,\n\nExported 2024,,\n" + table(s),
+    "long preamble": lambda s: "OBSERVER = someone\n" * 80 + table(s, " "),
+    "count above": lambda s: "40\n" + table(s, " ", ""),
+    "empty rows and comments": lambda s: table(s).replace("\n8461", "\n\n,,\n# note\n8461") + "\n",
+    "remarks": lambda s: table(s, " ").replace("\n8462", " # cosmic ray\n8462"),
+    "quotes": lambda s: '"' + table(s, '","', end='"\n"')[:-1],
+    "trailing delimiter": lambda s: table(s, end=",\n"),
+    "other order": lambda s: table(s[::-1], header="err,flux,wave"),
+    "falling": lambda s: table([column[::-1] for column in s]),
+    "nm in the header": lambda s: table([s[0] / 10, *s[1:]], " ", "Wavelength (nm),flux,error"),
+    "nm in the name": lambda s: table([s[0] / 10, *s[1:]], header="wave_nm,flux,error"),
+    "nm in a row": lambda s: table([s[0] / 10, *s[1:]], header="wave,flux,error\nnm,Jy,Jy"),
+    "bare nm": lambda s: table([s[0] / 10, *s[1:]]),
+    "bare microns": lambda s: table([s[0] / 1e4, *s[1:]]),
+    "frequency": lambda s: table([2.99792458e18 / s[0], *s[1:]], header="wave [Hz],flux,error"),
+    "logarithm": lambda s: table([np.log10(s[0]), *s[1:]], header="loglam,flux,error"),
+    "inverse variance": lambda s: table([*s[:2], s[2] ** -2], header="wave,flux,ivar"),
+    "variance": lambda s: table([*s[:2], s[2] ** 2], header="wave,flux,var"),
+    "unusual error": lambda s: table(s, header="wave,flux,flux_err_cgs"),
+    "another language": lambda s: table(s, ";", "Wellenlänge,Fluss,Fehler"),
+    "row numbers": lambda s: table([range(40), *s], header="id,wave,flux,error"),
+    "fortran": lambda s: table([[f"{v:.8E}".replace("E", "D") for v in c] for c in s], " ", ""),
+}
+
+
+@pytest.mark.parametrize("way", AS_SAVED)
+def test_a_table_reads_the_same_however_it_was_saved(way, star, read, holds):
+    holds(read(AS_SAVED[way](star)), star)
+
+
+def test_a_gzipped_table_is_known_by_its_content(tmp_path, star, holds):
+    (tmp_path / "star").write_bytes(gzip.compress(table(star).encode()))
+    holds(read_spectra(tmp_path / "star"), star)
+
+
+def test_the_medium_is_never_guessed_but_is_taken_where_stated(star, read):
+    assert read(table(star)).medium is None
+    assert read(table(star, header="wave_vac,flux,error")).medium == "vacuum"
+    stated = read("# Medium: air\n# resolution = 5000\n" + table(star))
+    assert (stated.medium, stated.resolution) == ("air", 5000)
+
+
+def test_options_override_the_file(star, read):
+    spectra = read("# medium: air\n# resolution = 5000\n" + table(star), medium="vacuum", fwhm=2)
+    assert (spectra.medium, spectra.resolution, spectra.fwhm) == ("vacuum", None, 2)
+
+
+@pytest.mark.parametrize("header", ["wave,flux,sky", "wave,flux_blue,flux_red"])
+def test_a_third_column_that_is_no_error_is_not_taken_for_one(header, star, read):
+    assert read(table(star, header=header)).error is None
+
+
+def test_columns_can_be_chosen_by_number(star, read, holds):
+    text = table([star[0], star[0], star[1], star[2] ** -2], header="")
+    holds(read(text, columns={"flux": 3, "ivar": 4}), star)
+
+
+def test_rows_with_the_same_id_make_one_spectrum_wherever_they_are(read):
+    spectra = read("id,wave,flux\n007,5001,1\nb,6001,2\n007,5002,3\nb,6002,4\nb,6003,5\n")
+    assert spectra.ids.tolist() == ["007", "b"]
+    np.testing.assert_array_equal(spectra.flux, [[1, 3, np.nan], [2, 4, 5]])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda text: text.replace("8461.0", "n.a.x"), "line 6 has 'n.a.x' in column wavelength"),
+        (lambda text: text.replace("8461.0", '"8,461.0"'), "separator of thousands"),
+        (lambda text: text[:-9], "line 41 has 2 of the table's 3 columns"),
+        (lambda text: text.replace("84", "14"), "could be Angstrom or nm"),
+        (lambda text: text.replace("\n", ",1\n").replace("flux", "f"), "--column flux=2"),
+        (lambda text: text.partition("\n")[0], "no rows of data"),
+        (lambda text: text.encode("utf-16").decode("latin-1"), "save text as UTF-8"),
+    ],
+)
+def test_an_unclear_table_gets_a_message_that_names_the_cause(change, message, star, read):
+    with pytest.raises(FauveError, match=message):
+        read(change(table(star)))
+
+
+@given(
+    st.lists(st.floats(-1e300, 1e300), min_size=1), st.sampled_from(["{!r}", "{:.6f}", "{:+.3E}"])
+)
+def test_numbers_are_read_as_python_reads_them(values, form):
+    cells = list(map(form.format, values))
+    found = sheet("a,b\n" + "".join(f"1,{cell}\n" for cell in cells)).numbers("b")
+    np.testing.assert_allclose(found, list(map(float, cells)), rtol=1e-15, atol=1e-307)
+
+
+def test_words_for_no_value_are_nan():
+    words = ["", "NaN", "-nan", "null", "N/A", "--", "INDEF", "-inf"]
+    found = sheet("a,b\n1,2\n" + "".join(f"1,{word}\n" for word in words)).numbers("b")
+    assert np.isnan(found[1:]).all() and len(found) == len(words) + 1
+
+
+def test_lists_in_cells_may_have_gaps_and_differ_in_length():
+    found = sheet('a,b\n1,"[1.000000001,null]"\n2,"(1,,NaN, 4)"\n3,\n').numbers("b")
+    nan = np.nan
+    np.testing.assert_allclose(found, [[1, nan, nan, nan], [1, nan, nan, 4], [nan] * 4])
+
+
+@given(st.text('0123456789.,;"#[]eE- \t\r\nwaveflux', max_size=80))
+def test_any_text_gives_a_table_or_a_message(text):
+    try:
+        found = sheet(text)
+    except FauveError as error:
+        assert "\n" not in str(error)
+    else:
+        assert {len(column[:]) for column in found.columns.values()} == {found.n_rows}
+
+
+def test_reading_text_does_not_import_astropy(tmp_path, star):
+    (path := tmp_path / "star.csv").write_text(table(star))
+    code = f"import sys, fauve; fauve.read_spectra({str(path)!r}); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "fauve.formats" in modules and not {"astropy", "pyarrow", "h5py"} & set(modules)
