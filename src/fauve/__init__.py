@@ -7,6 +7,8 @@ from fauve.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from fauve.assess.grid_check import check_grid as check_grid
+    from fauve.assess.simulate import Simulation as Simulation
+    from fauve.assess.simulate import simulate as simulate
     from fauve.errors import FauveError as FauveError
     from fauve.fitting.fitter import Fitter as Fitter
     from fauve.fitting.fitter import fit as fit
@@ -30,6 +32,8 @@ if TYPE_CHECKING:
     from fauve.result import Result as Result
     from fauve.result import read_catalog as read_catalog
     from fauve.spectra import Spectra as Spectra
+    from fauve.survey.run import fit_survey as fit_survey
+    from fauve.survey.shards import merge_shards as merge_shards
 
 # Each name is imported on first use, so that the command starts without loading numba or astropy.
 _HOMES = {
@@ -40,6 +44,7 @@ _HOMES = {
     "Kernel": "projection.kernel",
     "Matisse": "projection.matisse",
     "Result": "result",
+    "Simulation": "assess.simulate",
     "Spectra": "spectra",
     "bootstrap": "likelihood.simulation",
     "build_grid": "formats",
@@ -50,11 +55,14 @@ _HOMES = {
     "fit_likelihood": "fitting.function",
     "fit_model": "fitting.function",
     "fit_sources": "imaging.sources",
+    "fit_survey": "survey.run",
+    "merge_shards": "survey.shards",
     "monte_carlo": "likelihood.simulation",
     "read_catalog": "result",
     "read_grid": "formats",
     "read_spectra": "formats",
     "read_table": "formats",
+    "simulate": "assess.simulate",
     "write_grid": "formats",
     "write_spectra": "formats",
 }

@@ -189,7 +189,7 @@ class Result:
         for (i, first), (j, second) in combinations(enumerate(names), 2):
             covariance[:, i, j] = covariance[:, j, i] = columns.pop(f"cov_{first}_{second}", np.nan)
         chi2, dof, flags = (columns.pop(name) for name in ("chi2", "dof", "flags"))
-        described = heading.units, source, columns, {}, meta, heading.attachments
+        described: Any = heading.units, source, columns, {}, meta, heading.attachments
         return Result(names, values, covariance, chi2, dof, flags, *described)
 
     def column_units(self) -> dict[str, str]:

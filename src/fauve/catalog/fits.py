@@ -46,10 +46,10 @@ def _stored(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def _header(heading: Heading, record: np.dtype[Any]) -> fits.Header:
-    if len(record) > _MOST_COLUMNS:
+    if len(heading.dtypes) > _MOST_COLUMNS:
         raise FauveError(f"FITS holds at most {_MOST_COLUMNS} columns; write Parquet instead")
     header = fits.Header({"XTENSION": "BINTABLE", "BITPIX": 8, "NAXIS": 2})
-    header.update(NAXIS1=record.itemsize, NAXIS2=0, PCOUNT=0, GCOUNT=1, TFIELDS=len(record))
+    header.update(NAXIS1=record.itemsize, NAXIS2=0, PCOUNT=0, GCOUNT=1, TFIELDS=len(heading.dtypes))
     for i, (name, dtype) in enumerate(heading.dtypes.items(), 1):
         unit = _ascii(heading.units.get(name, ""))
         header[f"TTYPE{i}"] = _ascii(name), f"[{unit}]" if "dex" in unit else ""

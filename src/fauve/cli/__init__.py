@@ -7,9 +7,12 @@ from typing import Any
 
 import click
 
+from fauve.cli.demo import demo
 from fauve.cli.ferre import ferre
+from fauve.cli.fit import fit, merge
 from fauve.cli.grid import grid
 from fauve.cli.grid_check import check
+from fauve.cli.simulate import simulate
 from fauve.cli.sources import sources
 from fauve.errors import FauveError, FileError
 from fauve.version import __version__
@@ -38,7 +41,11 @@ def main() -> None:
     """Physical parameters, with error bars that can be believed, from spectra and images."""
 
 
+main.add_command(demo)
 main.add_command(ferre)
+main.add_command(fit)
 grid.add_command(check)
 main.add_command(grid)
+main.add_command(merge)
+main.add_command(simulate)
 main.add_command(sources)

@@ -1,0 +1,217 @@
+"""Simulated surveys, whose true parameters are known."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import lru_cache
+from itertools import pairwise
+from numbers import Integral
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fauve.catalog import check_output
+from fauve.errors import FauveError
+from fauve.fitting.fitter import Fitter
+from fauve.formats import write_spectra
+from fauve.formats.surveys import gaia
+from fauve.grid import Grid
+from fauve.jit import Array
+from fauve.models.spectrum.setup import complete, grid_span
+from fauve.parallel import map_blocks
+from fauve.spectra import Spectra, concatenate
+from fauve.spectra.noise import draw_noise
+
+GAIA_PIXELS = 961
+
+# Stars are drawn in blocks of this many, each from its own seed, so that a star does not depend
+# on how many are asked for, or in what chunks. Changing it would change every seeded survey.
+_BLOCK = 256
+_CHUNK_PIXELS = 1 << 21
+_MOST_REDRAWS = 1000
+_MOTIONS = ("rv", "vsini", "broadening")
+
+
+class Simulation:
+    """A survey without end, any rows of which can be made on demand.
+
+    Stars are uniform within the grid and outside its holes. Their noise is Gaussian, and the same
+    in all pixels. Columns `true_teff`, `true_snr` and so on hold what they were made with.
+
+    Args:
+        grid: a `Grid`, a path, or the name of a bundled grid.
+        snr: the mean flux over the error, or the (lowest, highest) to draw uniformly in its log.
+        stars: name -> a value or a (lowest, highest) range, for any of the grid's parameters,
+            `rv`, `vsini` and `broadening`. Stars are at rest and sharp unless it says otherwise.
+        like: spectra whose first gives the wavelengths, resolution and correlation of the noise.
+            By default `instrument(grid)`.
+        seed: a whole number.
+        threads: by default, one for each CPU that the process is allowed.
+    """
+
+    def __init__(
+        self,
+        grid: Any = "rvs",
+        *,
+        snr: float | tuple[float, float] = 50.0,
+        stars: Mapping[str, Any] | None = None,
+        like: Spectra | None = None,
+        seed: int = 0,
+        threads: int | None = None,
+    ) -> None:
+        self._fitter = Fitter(grid, threads=threads)
+        self.grid: Grid = self._fitter.grid
+        self.like = _blank(instrument(self.grid) if like is None else like)
+        self.snr, self.ranges = _range(snr, "snr"), _ranges(self.grid, stars or {})
+        self.seed = _whole(seed, "seed", 0)
+        if self.snr[0] <= 0:
+            raise FauveError(f"snr is {snr!r}; give a positive number")
+        complete(self.like, self.grid)
+        # Files of a few stars each take them from the same block.
+        self._block = lru_cache(maxsize=1)(self._make_block)
+
+    def spectra(self, stop: int, start: int = 0) -> Spectra:
+        """Return stars `start` to `stop`, whose ids are their numbers."""
+        blocks = range(start // _BLOCK, -(-_whole(stop, "n", 1) // _BLOCK))
+        whole = concatenate(list(map_blocks(self._block, blocks, self._fitter.threads)))
+        first = blocks[0] * _BLOCK
+        return replace(whole[start - first : stop - first], error_known=None)
+
+    def chunks(self, stop: int, start: int = 0, size: int | None = None) -> Iterator[Spectra]:
+        """Yield the same stars, at most `size` at a time."""
+        size = size or _BLOCK * max(_CHUNK_PIXELS // self.like.n_pixels // _BLOCK, 1)
+        return (self.spectra(min(row + size, stop), row) for row in range(start, stop, size))
+
+    def write(
+        self,
+        path: str | PathLike[str],
+        n: int,
+        per_file: int | None = None,
+        *,
+        overwrite: bool = False,
+        progress: Callable[[int, int], None] = lambda done, total: None,
+    ) -> list[Path]:
+        """Write n stars as `write_spectra` does, to `path` or to numbered files named after it."""
+        starts = range(
+            0, _whole(n, "n", 1), n if per_file is None else _whole(per_file, "per_file", 1)
+        )
+        paths = [Path(path)] if per_file is None else _numbered(Path(path), len(starts))
+        for file in paths:
+            check_output(file, overwrite=overwrite)
+
+        def reported(start: int, stop: int) -> Iterator[Spectra]:
+            for chunk in self.chunks(stop, start):
+                progress(start := start + len(chunk), n)
+                yield chunk
+
+        for file, (start, stop) in zip(paths, pairwise([*starts, n]), strict=True):
+            write_spectra(file, reported(start, stop), stop - start, overwrite=overwrite)
+        return paths
+
+    def _make_block(self, number: int) -> Spectra:
+        generator = np.random.default_rng([self.seed, number])
+        truth = self._draw_stars(generator)
+        snr = np.exp(generator.uniform(*np.log(self.snr), size=_BLOCK)).clip(*self.snr)
+        models = self._fitter.predict(truth, self.like).astype(np.float32)
+        reached = np.isfinite(models)
+        if not reached.any():
+            raise FauveError("these wavelengths miss the grid's; choose another grid")
+        level = np.abs(models).sum(axis=1, where=reached) / np.maximum(reached.sum(axis=1), 1)
+        error = (level / snr).astype(np.float32)[:, None]
+        return replace(
+            self.like,
+            flux=models + error * draw_noise(generator, models.shape, self.like.correlation),
+            error=error,
+            ids=np.arange(_BLOCK) + number * _BLOCK,
+            columns={f"true_{name}": values for name, values in (truth | {"snr": snr}).items()},
+        )
+
+    def _draw_stars(self, generator: np.random.Generator) -> dict[str, Array]:
+        low, high = np.transpose(list(self.ranges.values()))
+        points, unplaced = np.empty((_BLOCK, len(low))), np.arange(_BLOCK)
+        for _ in range(_MOST_REDRAWS):
+            points[unplaced] = generator.uniform(low, high, (len(unplaced), len(low)))
+            unplaced = unplaced[self.grid.layout.in_hole(points[unplaced, : len(self.grid.names)])]
+            if not len(unplaced):
+                return dict(zip(self.ranges, points.T, strict=True))
+        raise FauveError("the grid has next to no models in these ranges; choose others")
+
+
+def simulate(grid: Any = "rvs", n: int = 1000, **settings: Any) -> Spectra:
+    """Simulate n spectra, like Gaia's by default. `Simulation` describes the settings."""
+    return Simulation(grid, **settings).spectra(n)
+
+
+def instrument(grid: Grid, n_pixels: int | None = None, resolution: float | None = None) -> Spectra:
+    """Return an empty spectrum from Gaia's RVS or, for a grid in another band, like its models.
+
+    `n_pixels` and `resolution` replace the usual ones. Gaia DR3 has 2401 pixels.
+    """
+    if grid.wavelength is None:
+        return Spectra(np.zeros(grid.n_pixels))
+    count = None if n_pixels is None else _whole(n_pixels, "the number of pixels", 2)
+    low, high = np.exp(grid_span(grid, "vacuum")) if grid.medium else (0, 0)
+    # A grid that was cut to the band in air lacks an Angstrom or two of it in vacuum.
+    if low < gaia.FIRST + 5 and high > gaia.LAST - 5 and high - low < 2 * (gaia.LAST - gaia.FIRST):
+        wavelength = gaia.sampling(count or GAIA_PIXELS)
+        lags = gaia.noise_correlation(wavelength[1] - wavelength[0])
+        stated: dict[str, Any] = {"medium": "vacuum", "resolution": resolution or gaia.RESOLUTION}
+        return Spectra(0 * wavelength, wavelength=wavelength, correlation=lags, **stated)
+    own = grid.wavelength
+    wavelength = own if count is None else np.geomspace(own[0], own[-1], count)
+    widths = {"resolution": resolution} if resolution else _widths(grid, wavelength)
+    return Spectra(0 * wavelength, wavelength=wavelength, medium=grid.medium, **widths)
+
+
+def _widths(grid: Grid, wavelength: Array) -> dict[str, Any]:
+    stated = {"resolution": grid.resolution, "fwhm": grid.fwhm}
+    return {
+        name: np.interp(wavelength, grid.wavelength, width) if np.ndim(width) else width
+        for name, width in stated.items()
+    }
+
+
+def _numbered(path: Path, count: int) -> list[Path]:
+    """Return names such as rvs_007.csv.gz, which sort in their order."""
+    suffix = "".join(path.suffixes[-2:]) if path.suffix == ".gz" else path.suffix
+    stem, digits = path.name.removesuffix(suffix), len(str(count - 1))
+    return [path.with_name(f"{stem}_{i:0{digits}d}{suffix}") for i in range(count)]
+
+
+def _blank(like: Spectra) -> Spectra:
+    """Keep only the first spectrum's instrument, as one that all spectra share."""
+    shared = {}
+    for name in ("wavelength", "resolution", "fwhm", "correlation"):
+        values = getattr(like, name)
+        shared[name] = values[0].squeeze() if np.ndim(values) == 2 else values
+    flux = np.zeros(like.n_pixels, np.float32)
+    return Spectra(flux, medium=like.medium, arms=like.arms, **shared)
+
+
+def _ranges(grid: Grid, stars: Mapping[str, Any]) -> dict[str, tuple[float, float]]:
+    ranges = dict(zip(grid.names, map(tuple, grid.bounds.T), strict=True))
+    known = (*grid.names, *(() if grid.wavelength is None else _MOTIONS))
+    for name in stars.keys() - set(known):
+        raise FauveError(f"stars have no {name!r} here; choose from {', '.join(known)}")
+    ranges |= {name: _range(stars[name], name) for name in known if name in stars}
+    grid.check_points(np.transpose([ranges[name] for name in grid.names]))
+    return ranges
+
+
+def _range(given: Any, name: str) -> tuple[float, float]:
+    try:
+        low, high = np.broadcast_to(np.asarray(given, float), 2).tolist()
+    except (TypeError, ValueError):
+        low = high = np.nan
+    if not -np.inf < low <= high < np.inf:
+        raise FauveError(f"{name} is {given!r}; give a number, or the lowest and the highest")
+    return low, high
+
+
+def _whole(value: Any, name: str, least: int) -> int:
+    if not isinstance(value, Integral) or value < least:
+        raise FauveError(f"{name} is {value!r}; give a whole number of {least} or more")
+    return int(value)

@@ -1,0 +1,65 @@
+"""What commands tell the user along the way. It all goes to standard error."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import click
+
+from fauve.cli.progress_bar import progress_bar
+
+_SECONDS_BETWEEN_LINES = 60
+
+
+def say(line: str) -> None:
+    click.echo(line, file=sys.stderr)  # While a bar is drawn, this is its stand-in.
+
+
+def count(n: int, one: str, many: str) -> str:
+    """Return "1 file" or "1,200 files"."""
+    return f"{n:,} {one if n == 1 else many}"
+
+
+@contextmanager
+def announcing_compilation() -> Iterator[None]:
+    """Explain the wait, if a kernel turns out not to be in the cache."""
+    from numba.core import event
+
+    class Announcer(event.Listener):
+        has_spoken = False
+
+        def on_start(self, _event: Any) -> None:
+            if not self.has_spoken:
+                self.has_spoken = True
+                say("Compiling for this machine, which takes up to half a minute, just once.")
+
+        def on_end(self, _event: Any) -> None:
+            pass
+
+    with event.install_listener("numba:compile", Announcer()):
+        yield
+
+
+@contextmanager
+def long_progress(what: str) -> Iterator[Callable[[int, int | None], None]]:
+    """Yield a function of (done, total), for work that may take a moment or a day.
+
+    A terminal gets a bar unless the work is over at once, and a log gets a line a minute.
+    """
+    draw: Any = None
+    last_line = time.monotonic()
+
+    def update(done: int, total: int | None) -> None:
+        nonlocal draw, last_line
+        if sys.stderr.isatty() and not draw and done != total:
+            draw = stack.enter_context(progress_bar(what))
+        if draw:
+            draw(done, total)
+        elif time.monotonic() > last_line + _SECONDS_BETWEEN_LINES:
+            last_line = time.monotonic()
+            say(f"{what}: {done:,}" + (f" of about {total:,}" if total else ""))
+
+    with ExitStack() as stack:
+        yield update

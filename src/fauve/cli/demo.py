@@ -1,0 +1,81 @@
+"""`fauve demo`."""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING
+
+import click
+
+from fauve.cli.console import announcing_compilation, count, long_progress
+from fauve.cli.fitting import fitting_option
+
+if TYPE_CHECKING:
+    from fauve.result import Result
+
+# Stars keep clear of the grid's edges, where errors are cut short and so cover too often.
+_STARS = {"teff": (4200, 6500), "logg": (1.5, 4.5), "mh": (-1.5, 0.2), "alpha": (0, 0.4)}
+_SPEEDS = (-200, 200)
+_SNR = (30, 150)
+
+
+@click.command()
+@click.option(
+    "-n",
+    "--count",
+    "n",
+    type=click.IntRange(100),
+    default=20_000,
+    help="Of stars. [default: 20000]",
+)
+@click.option("--seed", type=int, default=0, help="[default: 0]")
+@fitting_option("threads")
+def demo(n: int, seed: int, threads: int | None) -> None:
+    """Simulate a survey, fit it, and compare with the truth."""
+    from fauve.assess.simulate import Simulation
+    from fauve.fitting.fitter import Fitter
+    from fauve.result import Result
+
+    # The calibrated grid allows for the faults of real stars' models, which these stars lack.
+    fitter = Fitter("rvs-raw", threads=threads)
+    stars = _STARS | {"rv": _SPEEDS}
+    simulation = Simulation(fitter.grid, snr=_SNR, stars=stars, seed=seed, threads=threads)
+    click.echo(
+        f"{n:,} simulated Gaia RVS spectra: {simulation.like.n_pixels} pixels, "
+        f"S/N {_SNR[0]} to {_SNR[1]}, correlated noise."
+    )
+    results: list[Result] = []
+    seconds = 0.0
+    with announcing_compilation(), long_progress("Fitting") as progress:
+        fitter.fit(simulation.spectra(100))
+        for spectra in simulation.chunks(n, size=8192):
+            progress(sum(map(len, results)), n)
+            started = time.perf_counter()
+            results.append(fitter.fit(spectra))
+            seconds += time.perf_counter() - started
+    result = Result.concatenate(results)
+    click.echo(
+        f"Fitted, with velocity, continuum and outliers, in {seconds:.2f} s: "
+        f"{n / seconds:,.0f} a second on {count(fitter.threads, 'thread', 'threads')}.\n"
+    )
+    click.echo("\n".join(_comparison(result)))
+    click.echo(
+        f"\nHonest errors hold 68.3% of the truths within 1 sigma, and 95.4% within 2. "
+        f"All stars count, and {(result.flags != 0).mean():.1%} are flagged.\n"
+        "Now try your own: fauve fit SPECTRA -o stars.fits"
+    )
+
+
+def _comparison(result: Result) -> list[str]:
+    import numpy as np
+
+    heads = ("bias", "rms miss", "rms error", "in 1 sigma", "in 2 sigma")
+    lines = [" " * 12 + "".join(f"{head:>12}" for head in heads)]
+    for name, values, errors in zip(result.names, result.values.T, result.errors.T, strict=True):
+        miss = values - result.source[f"true_{name}"]
+        sizes = np.nanmean(miss), np.nanmean(miss**2) ** 0.5, np.nanmean(errors**2) ** 0.5
+        decimals = 1 if sizes[1] > 10 else 3
+        cells = [f"{size:12.{decimals}f}" for size in sizes]
+        cells += [f"{np.mean(np.abs(miss) < k * errors):12.1%}" for k in (1, 2)]
+        lines.append(f"{f'{name} [{result.units[name]}]':12}" + "".join(cells))
+    return lines

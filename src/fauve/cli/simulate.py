@@ -1,0 +1,73 @@
+"""`fauve simulate`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fauve.cli.console import announcing_compilation, count, long_progress, say
+from fauve.cli.fitting import fitting_option, named, parser, span
+from fauve.cli.reading import POSITIVE
+
+_COUNT = click.IntRange(1)
+
+
+@click.command()
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    required=True,
+    help="As .fits, .h5, .parquet, .npz, or .csv.gz for Gaia's bulk layout.",
+)
+@click.option("-n", "--count", "n", type=_COUNT, default=1000, help="Of stars. [default: 1000]")
+@fitting_option("grid")
+@click.option(
+    "--snr",
+    default="50",
+    callback=parser(span),
+    metavar="S/N|LOW,HIGH",
+    help="In each pixel. A range is drawn uniformly in its logarithm. [default: 50]",
+)
+@click.option(
+    "--stars",
+    callback=named(span),
+    multiple=True,
+    metavar="NAME=VALUE|NAME=LOW,HIGH",
+    help="For a parameter of the grid, rv, vsini or broadening. Repeatable. "
+    "[default: the whole grid, at rest]",
+)
+@click.option("--pixels", type=int, help="In each spectrum. Gaia DR3 has 2401. [default: 961]")
+@click.option("--resolution", type=POSITIVE, metavar="R", help="[default: Gaia's 11500]")
+@click.option("--like", type=click.Path(), help="A spectrum whose instrument to copy instead.")
+@click.option("--per-file", type=_COUNT, metavar="N", help="Write numbered files of N stars each.")
+@click.option("--seed", type=int, default=0, help="[default: 0]")
+@fitting_option("threads")
+@click.option("--overwrite", is_flag=True, help="Replace files that exist.")
+def simulate(
+    output: Path,
+    n: int,
+    grid: str | None,
+    pixels: int | None,
+    resolution: float | None,
+    like: str | None,
+    per_file: int | None,
+    overwrite: bool,
+    **settings: Any,
+) -> None:
+    """Write a simulated survey, like Gaia's by default.
+
+    The true parameters are in columns such as true_teff, which `fauve fit --carry` can copy.
+    """
+    if like and (pixels or resolution):
+        raise click.UsageError("--like sets the pixels and the resolution; leave those out")
+    from fauve.assess.simulate import Simulation, instrument
+    from fauve.formats import iter_spectra, read_grid
+
+    models = read_grid(grid or "rvs")
+    template = next(iter_spectra(like, stop=1)) if like else instrument(models, pixels, resolution)
+    with announcing_compilation(), long_progress("Simulating") as progress:
+        simulation = Simulation(models, like=template, **settings)
+        paths = simulation.write(output, n, per_file, overwrite=overwrite, progress=progress)
+    where = paths[0] if len(paths) == 1 else f"{len(paths):,} files, {paths[0]} to {paths[-1].name}"
+    say(f"Wrote {count(n, 'spectrum', 'spectra')} to {where}")

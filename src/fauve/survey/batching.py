@@ -1,0 +1,45 @@
+"""Join the spectra of many files for speed, but only where that changes no bit of any fit."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from fauve.jit import Array
+from fauve.spectra import Spectra, concatenate
+
+
+def batches(chunks: Sequence[Spectra], moving: bool) -> Iterator[tuple[Array, Spectra]]:
+    """Yield each layout's spectra, with their rows in `chunks` taken end to end.
+
+    `moving` says that a velocity is fitted, so that every spectrum is resampled by itself.
+    """
+    alike: dict[Hashable, list[int]] = {}
+    for i, chunk in enumerate(chunks):
+        alike.setdefault(_layout(chunk, moving), []).append(i)
+    ends = np.cumsum([0, *map(len, chunks)])
+    for members in alike.values():
+        rows = np.concatenate([np.arange(ends[i], ends[i + 1]) for i in members])
+        yield rows, concatenate([chunks[i] for i in members])
+
+
+def _layout(spectra: Spectra, moving: bool) -> Hashable:
+    widths = spectra.resolution, spectra.fwhm
+    own_pixels = moving and spectra.wavelength is not None and 1 not in map(np.ndim, widths)
+    return (
+        spectra.flux.dtype,
+        spectra.medium,
+        spectra.arms,
+        None if spectra.error is None else spectra.error.dtype,
+        spectra.barycentric is None,
+        own_pixels or _shared(spectra.wavelength),
+        *map(_shared, (*widths, spectra.correlation)),
+        *((name, column.dtype.kind) for name, column in spectra.columns.items()),
+    )
+
+
+def _shared(values: Any) -> Hashable:
+    """Return what must agree: the values that hold for all spectra, or else only their shape."""
+    if values is None:
+        return None
+    return values.shape[1] if values.ndim == 2 else values.tobytes()

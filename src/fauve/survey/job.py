@@ -1,0 +1,137 @@
+"""`Job`: what a worker does with a task, wherever it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from fauve.errors import FauveError, FileError, NoOverlapError
+from fauve.fitting.fitter import Fitter
+from fauve.formats import ReadOptions, iter_spectra
+from fauve.formats.reading import CHUNK_PIXELS
+from fauve.jit import Array
+from fauve.models.spectrum.setup import complete
+from fauve.result import Result
+from fauve.spectra import Spectra, concatenate
+from fauve.spectra.stacking import join_by_id
+from fauve.survey.ahead import ahead
+from fauve.survey.batching import batches
+from fauve.survey.part import Part
+from fauve.survey.plan import Task
+from fauve.survey.sample import Bar, Sample
+
+PART_BYTES = 16 << 20
+"""A task on one large file hands over its rows whenever they come to this."""
+
+
+class Order(NamedTuple):
+    """A task as it is given out.
+
+    Attributes:
+        done: how many of its rows an earlier run saved.
+        bar: for the sample, so far.
+    """
+
+    task: Task
+    done: int
+    bar: Bar
+
+
+@dataclass(frozen=True)
+class Job:
+    """Everything that the tasks of a run have in common. Each worker gets it once.
+
+    Attributes:
+        join: whether the spectra of a task that share an id are the arms of one.
+        folder: where relative paths start, since a worker may have started elsewhere.
+    """
+
+    fitter: Fitter
+    reading: ReadOptions
+    join: bool = False
+    folder: Path = field(default_factory=Path.cwd)
+
+    def with_threads(self, threads: int) -> Job:
+        return replace(self, fitter=self.fitter.replace(threads=threads))
+
+    def parts(
+        self, order: Order, tick: Callable[[int], None] = lambda n: None, overlap: bool = False
+    ) -> Iterator[Part]:
+        """Yield a task's rows. `tick` hears of each few, and `overlap` reads on another thread."""
+        task, first, fitter = order.task, order.done, self.fitter
+        failures: list[FileError] = []
+        lots = self._lots(self._chunks(order, failures))
+        waiting: list[Part] = []
+        for chunks in ahead(lots) if overlap else lots:
+            row = first + sum(map(len, waiting))
+            waiting.append(_fit(fitter, chunks, order, row))
+            tick(len(waiting[-1]))
+            if len(task.paths) == 1 and sum(part.n_bytes for part in waiting) >= PART_BYTES:
+                part, waiting = replace(Part.joined(waiting), task=task.number, first=first), []
+                first += len(part)
+                yield part
+        part = Part.joined(waiting or [Part.of(blank(fitter, None))])
+        yield replace(part, task=task.number, first=first, last=True, failures=tuple(failures))
+
+    def _chunks(self, order: Order, failures: list[FileError]) -> Iterator[Spectra]:
+        task = order.task
+        for path in task.paths:
+            try:
+                chunks = self._read(path, task.start + order.done, task.stop)
+                # A file that fails part of the way leaves no rows among its neighbours'.
+                yield from chunks if len(task.paths) == 1 else list(chunks)
+            except FauveError as error:
+                failures.append(FileError(path, getattr(error, "cause", str(error))))
+
+    def _read(self, path: str, start: int, stop: int | None) -> Iterator[Spectra]:
+        for chunk in iter_spectra(self.folder / path, self.reading, start=start, stop=stop):
+            chunk.columns["file"] = np.broadcast_to(path, len(chunk))  # type: ignore[index]
+            complete(chunk, self.fitter.grid)  # What it refuses is this one file's fault.
+            yield chunk
+
+    def _lots(self, chunks: Iterable[Spectra]) -> Iterator[list[Spectra]]:
+        """Gather small chunks until they are worth a call of the fitter."""
+        if self.join:
+            if every := list(chunks):
+                yield [join_by_id(concatenate(every))]
+            return
+        lot, pixels = [], 0
+        for chunk in chunks:
+            lot.append(chunk)
+            if (pixels := pixels + chunk.flux.size) > CHUNK_PIXELS // 2:
+                yield lot
+                lot, pixels = [], 0
+        if lot:
+            yield lot
+
+
+def _fit(fitter: Fitter, chunks: list[Spectra], order: Order, first: int) -> Part:
+    parts, places = [], []
+    for rows, spectra in batches(chunks, fitter.options.velocities is not None):
+        try:
+            result, miss = fitter.fit(spectra), ""
+        except NoOverlapError as error:
+            result, miss = blank(fitter, spectra), str(error)
+        if "model" in result.arrays and spectra.wavelength is not None:
+            wavelength = np.broadcast_to(spectra.wavelength, spectra.flux.shape)
+            result = replace(result, arrays={"wavelength": wavelength, **result.arrays})
+        sample = Sample.of(spectra, result, order.task.number, first + rows, order.bar)
+        parts.append(Part.of(result, sample=sample, miss=miss))
+        places.append(rows)
+    return Part.joined(parts, np.argsort(np.concatenate(places)))
+
+
+def blank(fitter: Fitter, spectra: Spectra | None) -> Result:
+    """Return flagged rows for spectra that all miss the grid, or with None no rows at all."""
+    names = fitter.names(1 if spectra is None else len(spectra.arms))
+    values, covariance = np.empty((0, len(names))), np.empty((0, len(names), len(names)))
+    counts: Array = np.empty(0, np.int32)
+    result = Result(names, values, covariance, np.empty(0), counts, counts)
+    if spectra is None:
+        return replace(result, source={"id": np.empty(0, str)})
+    source = {"id": spectra.ids, **spectra.columns}
+    return replace(result.spread(counts, len(spectra)), source=source)

@@ -1,0 +1,149 @@
+"""`Part`: a run of finished rows, in memory or saved in two files."""
+
+from __future__ import annotations
+
+import zipfile
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fauve.catalog import atomic_output, open_catalog, write_chunks
+from fauve.catalog.heading import Heading, Rows, as_rows
+from fauve.errors import FileError
+from fauve.jit import Array
+from fauve.result import Result
+from fauve.survey.sample import Sample
+
+_FACTS = ("task", "first", "last", "miss")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Part:
+    """Rows that follow one another in the catalogue.
+
+    Attributes:
+        task: the number of the task that made them.
+        first: how many of that task's rows come before them.
+        last: whether they end the task.
+        flags: the number of rows with each value of `flags`.
+        failures: the files that could not be used.
+        miss: why no row could be fitted, if they all miss the grid.
+        arrays: larger things kept on request, with a row for each row.
+        path: where the rows, arrays and sample are, once they have left memory.
+    """
+
+    heading: Heading
+    flags: Counter[int] = field(default_factory=Counter)
+    task: int = 0
+    first: int = 0
+    last: bool = False
+    failures: tuple[FileError, ...] = ()
+    miss: str = ""
+    rows: Rows = None
+    arrays: Mapping[str, Array] = field(default_factory=dict)
+    sample: Sample = field(default_factory=Sample)
+    path: Path | None = None
+
+    @staticmethod
+    def of(result: Result, **more: Any) -> Part:
+        rows = as_rows(result.to_dict())
+        heading = Heading.of(rows, result.column_units(), {"parameters": list(result.names)})
+        values, counts = np.unique(result.flags, return_counts=True)
+        flags = Counter(dict(zip(values.tolist(), counts.tolist(), strict=True)))
+        return Part(heading=heading, flags=flags, rows=rows, arrays=result.arrays, **more)
+
+    @staticmethod
+    def joined(parts: Sequence[Part], order: Array | None = None) -> Part:
+        """Join parts that are in memory, and put their rows in `order` if it is given."""
+        import pyarrow as pa
+
+        if len(parts) == 1:
+            return parts[0]
+        heading = reduce(Heading.joined, (part.heading for part in parts))
+        rows = pa.concat_tables(heading.conform(part.rows) for part in parts)
+        arrays = {}
+        for name, shape in array_shapes(parts).items():
+            whole, first = np.full((len(rows), *shape), np.nan), 0
+            for part in parts:
+                if name in part.arrays:
+                    whole[corner(first, part.arrays[name])] = part.arrays[name]
+                first += len(part)
+            arrays[name] = whole if order is None else whole[order]
+        return Part(
+            heading=heading,
+            flags=sum((part.flags for part in parts), Counter()),
+            miss=parts[0].miss if all(part.miss for part in parts) else "",
+            rows=rows if order is None else rows.take(order),
+            arrays=arrays,
+            sample=Sample(tuple(block for part in parts for block in part.sample.blocks)).best(),
+        )
+
+    def __len__(self) -> int:
+        return self.flags.total()
+
+    @property
+    def n_bytes(self) -> int:
+        return self.rows.get_total_buffer_size() + sum(a.nbytes for a in self.arrays.values())
+
+    def chunks(self) -> Iterable[Rows]:
+        return [self.rows] if self.path is None else open_catalog(self.path)[1]
+
+    def kept_arrays(self) -> Mapping[str, Array]:
+        return self.arrays if self.path is None else _load(self.path, "arrays/")
+
+    def saved(self, folder: Path) -> Part:
+        """Write the part, and return what need stay in memory. The Parquet file comes last."""
+        path = folder / f"{self.task:07d}-{self.first:010d}.parquet"
+        arrays: dict[str, Any] = {f"sample/{k}": a for k, a in self.sample.to_arrays().items()}
+        arrays |= {f"arrays/{name}": array for name, array in self.arrays.items()}
+        if arrays:
+            with atomic_output(path.with_suffix(".npz"), overwrite=True) as temporary:
+                np.savez(temporary, **arrays)
+        facts = {name: getattr(self, name) for name in _FACTS}
+        facts |= {"flags": list(self.flags.items()), "failed": bool(self.failures)}
+        facts |= {"has_arrays": bool(arrays), "shapes": array_shapes([self])}
+        heading = replace(self.heading, meta={**self.heading.meta, "part": facts})
+        write_chunks(path, heading, [self.rows], overwrite=True)
+        return replace(self, heading=heading, rows=None, arrays={}, sample=Sample(), path=path)
+
+    @staticmethod
+    def load(path: Path) -> Part | None:
+        """Return a saved part with its sample, or None if it should be made again.
+
+        So it should if it is damaged, or if it lacks a file that may be readable by now.
+        """
+        try:
+            heading = open_catalog(path)[0]
+            facts = heading.meta["part"]
+            sample = Sample.from_arrays(_load(path, "sample/") if facts["has_arrays"] else {})
+        except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
+            return None
+        stated = {name: facts[name] for name in _FACTS}
+        flags = Counter(dict(facts["flags"]))
+        part = Part(heading=heading, flags=flags, sample=sample, path=path, **stated)
+        return None if facts["failed"] else part
+
+
+def _load(path: Path, prefix: str) -> dict[str, Array]:
+    with np.load(path.with_suffix(".npz")) as file:
+        return {key.removeprefix(prefix): file[key] for key in file if key.startswith(prefix)}
+
+
+def array_shapes(parts: Iterable[Part]) -> dict[str, list[int]]:
+    """Return the shape of a row that each kept array needs, to hold those of all the parts."""
+    shapes: dict[str, list[int]] = {}
+    for part in parts:
+        held = {name: array.shape[1:] for name, array in part.arrays.items()}
+        for name, shape in (part.heading.meta["part"]["shapes"] if part.path else held).items():
+            shapes[name] = np.maximum(shapes.get(name, 0), shape).tolist()
+    return shapes
+
+
+def corner(first: int, array: Array) -> tuple[slice, ...]:
+    """Return where an array goes in a wider one, from row `first`."""
+    return slice(first, first + len(array)), *map(slice, array.shape[1:])

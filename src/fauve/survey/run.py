@@ -1,0 +1,181 @@
+"""`fit_survey`: any number of files in, one catalogue out."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, fields
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fauve.catalog import check_catalog, check_output
+from fauve.errors import FauveError, FileError, NoOverlapError
+from fauve.fitting.fitter import Fitter
+from fauve.formats import ReadOptions
+from fauve.result import Flag, Result
+from fauve.survey import outputs, workers
+from fauve.survey.identity import check_unchanged, identify, list_inputs, was_just_written
+from fauve.survey.job import Job, Order, blank
+from fauve.survey.journal import Journal, folder_of, open_journal
+from fauve.survey.part import Part
+from fauve.survey.plan import Task, is_small, plan
+
+Source: TypeAlias = str | PathLike[str]
+Progress: TypeAlias = Callable[[int, int | None], None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary:
+    """What a run did.
+
+    Attributes:
+        n_spectra: the rows of the catalogue.
+        n_resumed: those of them that an earlier, unfinished run had fitted.
+        n_clean: those that have no flag.
+        flags: how many rows carry each flag that occurs.
+        failures: the files that could not be used, each with its `path` and `cause`.
+        seconds: on the clock, from start to end.
+        result: the rows themselves, if no output was named.
+    """
+
+    n_spectra: int
+    n_resumed: int
+    n_clean: int
+    flags: dict[Flag, int]
+    failures: tuple[FileError, ...]
+    seconds: float
+    result: Result | None
+
+
+def fit_survey(
+    fitter: Any,
+    source: Source | Iterable[Source],
+    output: Source | None = None,
+    *,
+    overwrite: bool = False,
+    shard: tuple[int, int] | None = None,
+    client: Any = None,
+    progress: Progress | None = None,
+    join: bool = False,
+    **reading: Any,
+) -> Summary:
+    """Fit files of spectra a chunk at a time. If it is stopped, the same call resumes.
+
+    A file that cannot be used gives no rows, and is listed in the summary's `failures`.
+
+    Args:
+        fitter: a `Fitter`, or a grid to fit with the default settings.
+        source: a file, a folder, a pattern, or a list of them.
+        output: the catalogue, as .fits, .parquet, .ecsv or .csv. Without one, the rows are kept in
+            memory, as the summary's `result`.
+        overwrite: replace the output, and any unfinished run of it that is not this same run.
+        shard: (i, n), to fit only the ith of n shares of the input, counted from 1.
+        client: a Dask `Client`, or the address of a scheduler.
+        progress: called with the spectra done so far, and an estimate of their total or None.
+        join, **reading: as for `read_spectra`. To join, all the spectra are read at once.
+    """
+    started = time.perf_counter()
+    job = Job(_check_fitter(fitter), _check_reading(reading), join)
+    path = None if output is None else Path(output).expanduser()
+    inputs = list_inputs(source, path)
+    identity = identify(job, inputs, shard)
+    if path:
+        overwrite = overwrite or was_just_written(path, identity)
+        check_catalog(path, overwrite=overwrite)
+        if job.fitter.settings["keep_model"] or job.fitter.settings["keep_path"]:
+            check_output(outputs.side_file(path), overwrite=overwrite)
+    tasks = plan(inputs, job.reading, shard, whole=join)
+    with _journal(path, tasks, {**identity, "inputs": inputs}, overwrite) as journal:
+        n_resumed = journal.n_rows
+        _fit(job, tasks, journal, client, progress or (lambda done, total: None))
+        check_unchanged(inputs)
+        parts, failures = _finished(job, tasks, journal, whole=shard is None)
+        heading = outputs.describe(job.fitter, parts, journal.sample, identity, failures)
+        if path:
+            outputs.write(path, heading, parts, overwrite, journal.folder)
+        journal.discard()
+    flags = sum((part.flags for part in parts), Counter[int]())
+    counts = {flag: sum(n for bits, n in flags.items() if bits & flag) for flag in Flag}
+    return Summary(
+        n_spectra=flags.total(),
+        n_resumed=min(n_resumed, flags.total()),
+        n_clean=flags[0],
+        flags={flag: count for flag, count in counts.items() if count},
+        failures=failures,
+        result=None if path else outputs.gather(heading, parts),
+        seconds=time.perf_counter() - started,
+    )
+
+
+def _check_fitter(fitter: Any) -> Fitter:
+    fitter = fitter if isinstance(fitter, Fitter) else Fitter(fitter)
+    fixed, *paired = (fitter.settings[name] or {} for name in ("fixed", "bounds", "priors"))
+    pairs = (pair for given in paired for pair in given.values() if np.iterable(pair))
+    if any(map(np.ndim, [*fixed.values(), *(value for pair in pairs for value in pair)])):
+        raise FauveError("a survey is fitted in chunks; give each star's values in per_star")
+    return fitter
+
+
+def _check_reading(reading: Mapping[str, Any]) -> ReadOptions:
+    known = [option.name for option in fields(ReadOptions)]
+    for name in reading.keys() - set(known):
+        raise FauveError(
+            f"{name!r} is not one of the options for reading ({', '.join(known)}); give the "
+            "settings of the fit to a Fitter"
+        )
+    return ReadOptions(**reading)
+
+
+def _journal(
+    output: Path | None, tasks: Sequence[Task], manifest: dict[str, Any], overwrite: bool
+) -> AbstractContextManager[Journal]:
+    """Keep a small run in memory, unless another run may have a claim on its output."""
+    if output is None or (is_small(tasks) and not folder_of(output).exists()):
+        return nullcontext(Journal())
+    cuts = [(task.number, len(task.paths), task.start) for task in tasks]
+    return open_journal(output, manifest | {"tasks": cuts}, overwrite)
+
+
+def _fit(
+    job: Job, tasks: Sequence[Task], journal: Journal, client: Any, progress: Progress
+) -> None:
+    """Do the tasks that the journal lacks."""
+    left = {task.number: task for task in tasks if not journal.is_done(task.number)}
+    orders = (Order(t, journal.rows_done(t.number), journal.sample.bar) for t in left.values())
+    size, size_left = (sum(task.size for task in some) for some in (tasks, left.values()))
+    done, total = journal.n_rows, None
+    with workers.working(job, list(left.values()), orders, client) as events:
+        for event in events:
+            if isinstance(event, Part):
+                journal.add(event)
+                if event.last:
+                    size_left -= left[event.task].size
+                    total = journal.n_rows * size // (size - size_left)
+            else:
+                done += event
+            if total or not is_small(tasks):
+                progress(done, total and max(done, total))
+
+
+def _finished(
+    job: Job, tasks: Sequence[Task], journal: Journal, whole: bool
+) -> tuple[list[Part], tuple[FileError, ...]]:
+    """Return the parts that belong in the catalogue, in order, and the files that failed."""
+    found = [(task, part) for task in tasks for part in journal.parts[task.number]]
+    failures = {failure.path: failure for _, part in found for failure in part.failures}
+    # Rows that were read before the damage showed cannot be trusted either.
+    parts = [part for task, part in found if len(part) and not failures.keys() >= set(task.paths)]
+    # A shard with nothing to show is still needed, to prove that the survey is complete.
+    if whole and all(part.miss for part in parts):
+        journal.discard()
+        if parts:
+            raise NoOverlapError(parts[0].miss)
+        first, *others = failures.values()
+        more = f" (and none of the {len(others):,} other files could be used)" if others else ""
+        raise FileError(first.path, first.cause + more)
+    return parts or [Part.of(blank(job.fitter, None))], tuple(failures.values())

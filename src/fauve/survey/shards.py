@@ -1,0 +1,76 @@
+"""Join the catalogues that the shards of one run wrote."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import reduce
+from itertools import accumulate, chain
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from fauve.catalog import check_catalog, open_catalog, write_chunks
+from fauve.catalog.heading import Heading, Rows
+from fauve.errors import FauveError, FileError
+from fauve.formats import list_files
+from fauve.survey.ahead import ahead
+from fauve.survey.attachments import combine
+from fauve.survey.outputs import FAILURES_RECORDED
+
+
+def merge_shards(source: Any, output: str | PathLike[str], *, overwrite: bool = False) -> Heading:
+    """Write the catalogue that one run would have, if every shard is there just once.
+
+    Args:
+        source: the shards' catalogues in any order, as a list, a folder or a pattern.
+    """
+    check_catalog(output, overwrite=overwrite)
+    files = [file for file in list_files(source) if not file.name.endswith(".models.h5")]
+    shards = _in_order([(file, *open_catalog(file)) for file in files])
+    headings = [heading for _, heading, _ in shards]
+    *firsts, n_rows = accumulate((heading.meta["n_rows"] for heading in headings), initial=0)
+    heading = reduce(Heading.joined, [h for h in headings if h.meta["n_rows"]] or headings)
+    unreadable = [failure for h in headings for failure in h.meta["unreadable"]]
+    meta = {**heading.meta, "shard": None, "n_rows": n_rows}
+    meta["n_unreadable"] = sum(heading.meta["n_unreadable"] for heading in headings)
+    meta["unreadable"] = unreadable[:FAILURES_RECORDED]
+    attached = combine(list(zip(firsts, (h.attachments for h in headings), strict=True)))
+    heading = replace(heading, meta=meta, attachments=attached)
+    chunks = chain.from_iterable(_counted(*shard) for shard in shards)
+    write_chunks(output, heading, ahead(chunks), overwrite=overwrite)
+    return heading
+
+
+Shard = tuple[Path, Heading, Iterator[Rows]]
+
+
+def _in_order(shards: Sequence[Shard]) -> list[Shard]:
+    found: dict[int, Shard] = {}
+    if not shards:
+        raise FauveError("there are no catalogues among these files; check the path")
+    for shard in shards:
+        path, meta, first = shard[0], shard[1].meta, shards[0][1].meta
+        if not meta.get("shard"):
+            raise FileError(path, "this is not a shard; give what `fauve fit --shard` wrote")
+        number, count = meta["shard"]
+        if (meta["run"], count) != (first["run"], first["shard"][1]):
+            raise FileError(
+                path,
+                f"its inputs, grid, settings or number of shards differ from those of "
+                f"{shards[0][0]}; give the shards of one run",
+            )
+        if number in found:
+            raise FileError(path, f"{found[number][0]} is shard {number} too; give one of them")
+        found[number] = shard
+    if missing := [f"{i}/{count}" for i in range(1, count + 1) if i not in found]:
+        listed = ", ".join(missing[:10]) + (", ..." if len(missing) > 10 else "")
+        raise FauveError(f"some shards are missing ({listed}); fit them, and give them all")
+    return [found[number] for number in sorted(found)]
+
+
+def _counted(path: Path, heading: Heading, chunks: Iterator[Rows]) -> Iterator[Rows]:
+    n_rows = 0
+    for rows in chunks:
+        n_rows += len(rows)
+        yield rows
+    if n_rows != heading.meta["n_rows"]:
+        raise FileError(path, "rows have been lost from it or added to it; fit this shard again")

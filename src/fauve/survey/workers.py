@@ -1,0 +1,165 @@
+"""Give out tasks to threads, processes or a cluster, and collect their parts as they finish."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, CancelledError, Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cache
+from queue import Empty, SimpleQueue
+from typing import Any, NamedTuple
+
+from fauve.errors import FauveError
+from fauve.survey.job import Job, Order
+from fauve.survey.part import Part
+from fauve.survey.plan import Task, is_small
+
+Events = SimpleQueue[Any]
+"""Parts, counts of rows newly fitted, and futures that have finished."""
+
+# Opening a file is Python's work, which threads cannot share. A process of its own costs as much
+# to start as about this many files.
+FILES_PER_PROCESS = 1500
+
+_PARTS_WAITING = 4
+_PATIENCE = 1.0
+"""Seconds between looks at things that send no signal, such as the size of a cluster."""
+
+
+class Crew(NamedTuple):
+    """Workers that are ready for orders.
+
+    Attributes:
+        submit: starts an order. Its future gives the parts that were not already sent as events.
+        size: how many orders can run at once, just now.
+        taken: called when a part has been dealt with.
+    """
+
+    submit: Callable[[Order], Future[list[Part]]]
+    size: Callable[[], int]
+    taken: Callable[[], None] = lambda: None
+
+
+@contextmanager
+def working(
+    job: Job, tasks: Sequence[Task], orders: Iterator[Order], client: Any
+) -> Iterator[Iterator[Part | int]]:
+    """Yield a stream of parts and of counts of fitted rows. The workers stop when it is left."""
+    events: Events = SimpleQueue()
+    if not tasks or (client is None and is_small(tasks)):
+        yield _counted(part for order in orders for part in job.parts(order))
+        return
+    with _local_crew(job, tasks, events) if client is None else _cluster_crew(job, client) as crew:
+        yield _collect(crew, events, orders)
+
+
+def _counted(parts: Iterable[Part]) -> Iterator[Part | int]:
+    return (event for part in parts for event in (len(part), part))
+
+
+def _collect(crew: Crew, events: Events, orders: Iterator[Order]) -> Iterator[Part | int]:
+    """Keep every worker supplied, but have few orders out at once, to bound memory."""
+    running = 0
+    while True:
+        while running <= 2 * crew.size() and (order := next(orders, None)):
+            crew.submit(order).add_done_callback(events.put)
+            running += 1
+        if not running:
+            return
+        with suppress(Empty):
+            event = events.get(timeout=_PATIENCE)
+            if isinstance(event, Future):
+                running -= 1
+                yield from _counted(event.result())
+            else:
+                yield event
+                if isinstance(event, Part):
+                    crew.taken()
+
+
+@contextmanager
+def _cluster_crew(job: Job, client: Any) -> Iterator[Crew]:
+    from fauve.survey.cluster import on_cluster
+
+    with on_cluster(job, client) as (submit, size):
+        yield Crew(submit, size)
+
+
+def _local_crew(job: Job, tasks: Sequence[Task], events: Events) -> AbstractContextManager[Crew]:
+    """Return threads, or processes where the files are many."""
+    n_files = len({path for task in tasks for path in task.paths})
+    n_processes = min(job.fitter.threads, n_files // FILES_PER_PROCESS)
+    if n_processes > 1:
+        return _processes(job, n_processes)
+    return _threads(job, sum(task.size for task in tasks), events)
+
+
+@contextmanager
+def _threads(job: Job, total: int, events: Events) -> Iterator[Crew]:
+    n_threads, stopping = job.fitter.threads, threading.Event()
+    room = threading.Semaphore(_PARTS_WAITING)
+    with_threads = cache(job.with_threads)
+
+    def tick(n_rows: int) -> None:
+        if stopping.is_set():
+            raise CancelledError
+        events.put(n_rows)
+
+    def work(order: Order) -> list[Part]:
+        # A task that is much of the whole run takes as much of the threads.
+        threads = -(-n_threads * order.task.size // total)
+        for part in with_threads(threads).parts(order, tick, overlap=True):
+            room.acquire()
+            events.put(part)
+        return []
+
+    pool = ThreadPoolExecutor(n_threads, thread_name_prefix="fauve-task")
+    try:
+        yield Crew(lambda order: pool.submit(work, order), lambda: n_threads, room.release)
+    finally:
+        stopping.set()
+        room.release(2 * n_threads)
+        pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def _processes(job: Job, n_processes: int) -> Iterator[Crew]:
+    # Unlike the standard pool, loky neither forks a process that has threads nor reruns a script.
+    from loky import ProcessPoolExecutor
+
+    job = job.with_threads(job.fitter.threads // n_processes)
+    pool = ProcessPoolExecutor(n_processes, initializer=_join_crew, initargs=(job, os.getpid()))
+
+    def submit(order: Order) -> Future[list[Part]]:
+        return pool.submit(_work_in_process, order)
+
+    try:
+        yield Crew(submit, lambda: n_processes)
+    except BrokenExecutor:
+        raise FauveError(
+            "a worker was killed, perhaps for lack of memory; run again, with fewer --threads"
+        ) from None
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+_job_of_process: Job
+
+
+def _join_crew(job: Job, parent: int) -> None:
+    global _job_of_process
+    _job_of_process = job
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def end_with_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(_PATIENCE)
+        os._exit(1)
+
+    threading.Thread(target=end_with_parent, daemon=True).start()
+
+
+def _work_in_process(order: Order) -> list[Part]:
+    return list(_job_of_process.parts(order))
