@@ -112,7 +112,7 @@ CATALOGUED = {
 
 
 def agreement(images, name):
-    """Return the share of a catalogue's isolated sources that we find, their offsets and peak ratios."""
+    """Return the share of a catalogue's isolated sources found, their offsets and peak ratios."""
     file, read_catalogue = CATALOGUED[name]
     with warnings.catch_warnings(action="ignore"):
         places, peaks = read_catalogue(images / name)

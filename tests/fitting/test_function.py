@@ -277,3 +277,23 @@ def test_the_bound_on_a_poisson_rate_is_its_root_over_n():
 def test_a_bad_setting_says_how_to_mend_it(y, changes, message):
     with pytest.raises(FauveError, match=message):
         fit_model(**{"function": decay, "x": X, "y": y, "start": START} | changes)
+
+
+def test_an_exact_fit_converges():
+    result = fit_model(line, X, 2 * X, [1, 1])
+    np.testing.assert_allclose(result.values, [[0, 2]], atol=1e-14)
+    assert result.flags == 0
+
+
+def test_a_gap_in_x_is_left_out(y):
+    x = np.where(np.arange(40) == 0, np.nan, X)
+    assert_same(fit_model(decay, x, y, START), fit_model(decay, X[1:], y[1:], START))
+
+
+@pytest.mark.parametrize("start", [[1, 1], [0, 1]])
+def test_a_poisson_model_that_touches_zero_still_finds_its_maximum(rng, start):
+    counts = rng.poisson(line(X, 0, 0.5), (300, len(X)))
+    result = fit_model(line, X, counts, start, noise="poisson")
+    through_zero = fit_model(line, X, counts, start, noise="poisson", fixed={"offset": 0})
+    assert (result.chi2 < through_zero.chi2 + 1e-3).all()
+    assert not result.flags.any()

@@ -189,3 +189,9 @@ def test_m8_parameter_errors_follow_the_errors_of_the_data(stamps):
 def test_a_bad_setting_says_how_to_mend_it(stamps, settings, message):
     with pytest.raises(FauveError, match=message):
         fit_gaussians(**{"stamps": stamps} | settings)
+
+
+def test_a_dip_is_fitted_as_a_peak_is(stamps):
+    peaks, dips = fit_gaussians(stamps, 1.0), fit_gaussians(-stamps, 1.0)
+    np.testing.assert_allclose(dips.values * [-1, 1, 1, 1, 1, 1, -1], peaks.values, atol=1e-4)
+    np.testing.assert_array_equal(dips.flags, peaks.flags)

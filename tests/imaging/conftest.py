@@ -15,7 +15,7 @@ HEADER = {
 
 @pytest.fixture
 def radio(tmp_path, rng):
-    """A radio map with a blank strip, and point sources of 2 Jy at (40, 30) and 1 Jy at (70, 55)."""
+    """A radio map with a blank strip, and sources of 2 Jy at (40, 30) and 1 Jy at (70, 55)."""
     beam = 5, 3, np.radians(120)
     shape = lecture_shape(beam[0] / FWHM_PER_SIGMA, beam[1] / FWHM_PER_SIGMA, beam[2])
     xy = pixel_grid((80, 100))

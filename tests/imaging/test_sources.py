@@ -96,3 +96,20 @@ def test_a_bad_option_gets_one_clear_line(radio, options, message):
     outcome = run(radio, *options)
     assert outcome.exit_code
     assert message in outcome.output.splitlines()[-1]
+
+
+def test_single_counts_are_not_sources(rng):
+    assert (
+        len(fit_sources(rng.poisson(gaussian(pixel_grid((64, 64)), 20, 30, 30, 2, 2, 0, 0.05))))
+        == 1
+    )
+
+
+def test_a_companion_without_a_peak_is_found_but_a_halo_is_not_one(rng):
+    xy = pixel_grid((60, 120))
+    pair = gaussian(xy, 300, 30, 30, 2, 2) + gaussian(xy, 80, 34.5, 31, 2, 2)
+    haloed = gaussian(xy, 300, 90, 30, 2, 2) + gaussian(xy, 60, 90, 30, 4, 4)
+    result = fit_sources(pair + haloed + rng.standard_normal(pair.shape))
+    result = result.select(np.argsort(result["x"]))
+    np.testing.assert_allclose(result.values[:, 1:3], [[30, 30], [34.5, 31], [90, 30]], atol=0.1)
+    assert result.flagged(Flag.POOR_FIT).tolist() == [False, False, True]

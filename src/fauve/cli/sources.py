@@ -64,12 +64,12 @@ def sources(image: str, output: str | None, overwrite: bool, **settings: Any) ->
     """Find the sources in a FITS image, and fit each with a Gaussian."""
     from pathlib import Path
 
-    from fauve.catalog import check_output
+    from fauve.catalog import check_catalog
     from fauve.errors import FileError
     from fauve.imaging.sources import fit_sources
 
     if output:
-        check_output(output, overwrite=overwrite)
+        check_catalog(output, overwrite=overwrite)
         if Path(output).resolve() == Path(image).resolve():
             raise FileError(output, "this is the image itself; choose another name")
     result = fit_sources(image, **settings)

@@ -89,7 +89,7 @@ def fit_model(
     point = np.clip(np.atleast_2d(start)[0], first.lower[0], first.upper[0])
     batch = values.ndim > 1 and (batch or (start.ndim == 2 and len(start) == len(values)))
     caller, epsilon = _try_out(function, as_x(x), values, point, batch)
-    values = values.reshape(-1, *caller.shape)
+    values = caller.without_gaps(values.reshape(-1, *caller.shape))
     data = Data.gather(
         values, error, noise=noise, mask=mask, correlation=correlation, covariance=covariance
     )
@@ -109,7 +109,7 @@ def fit_model(
     size = values[0].size * (m + 1) * procedure.starts
     result = fit_in_blocks(fit, n, _BLOCK_VALUES // size, threads)
     if np.isnan(result.chi2).all() and result.flagged(Flag.NOT_CONVERGED).any():
-        needs = "finite and not negative" if noise == "poisson" else "finite"
+        needs = "finite, and positive where there are counts," if noise == "poisson" else "finite"
         raise FauveError(f"the function and its slopes are not {needs} at the start; try another")
     return result
 
@@ -160,8 +160,8 @@ def cramer_rao(
 ) -> Result:
     """Return the least errors that an unbiased estimate from such data could have (Equation 31).
 
-    The arguments are those of `fit_model`, with true `parameters` in place of the data. The result's
-    covariance is the bound, and `result["fisher"]` is the Fisher matrix.
+    The arguments are those of `fit_model`, with true `parameters` in place of the data. The
+    result's covariance is the bound, and `result["fisher"]` is the Fisher matrix.
     """
     names, truth = name_start(function, parameters, names, skip=1)
     n, x = len(np.atleast_2d(truth)), as_x(x)

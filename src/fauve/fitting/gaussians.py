@@ -15,6 +15,7 @@ from fauve.likelihood.model import Constraints
 from fauve.models.data import Data, as_numbers
 from fauve.models.gaussian.beam import as_ellipse, beam_correlation
 from fauve.models.gaussian.guess import guess
+from fauve.models.gaussian.model import GaussianModel
 from fauve.models.gaussian.shapes import (
     AXES_NAMES,
     LECTURE_NAMES,
@@ -24,7 +25,6 @@ from fauve.models.gaussian.shapes import (
     lecture_shape,
     to_axes,
 )
-from fauve.models.gaussian.model import GaussianModel
 from fauve.parallel import count_threads
 from fauve.result import Flag, Result
 
@@ -37,11 +37,15 @@ UNITS = dict.fromkeys(("x", "y", "sigma_major", "sigma_minor", "sx", "sy"), "pix
 # Narrower sources light one pixel. They may be half as narrow where pixels are integrated.
 _NARROWEST = 0.3
 
+# A source under this width that could be as narrow as the limit may be only a hot pixel.
+_SPIKE = 0.5
+
 # This allows an axis ratio of 20 on the diagonal.
 _LARGEST_BETA = 0.995
 
-# Pure noise in a 15 x 15 stamp passes this significance less than once in a thousand fits.
-_DETECTION = 5.0
+# Noise in a 15 x 15 stamp passes these significances about once in 10,000 fits. A free shape gives
+# it many more ways to look like a source.
+_DETECTION, _DETECTION_OF_KNOWN_SHAPE = 6.0, 5.0
 _DETECTION_PIXELS = 225
 
 # The angle's error is this when the ellipticity is three times its own.
@@ -136,7 +140,7 @@ def fit_gaussians(
     )
     recorded = {
         "integrate": integrate,
-        "beam": beam and np.ravel(beam).tolist(),
+        "beam": None if beam is None else np.ravel(beam).tolist(),
         "beam_noise": beam_noise,
     }
     return replace(result, meta={**result.meta, **recorded})
@@ -168,7 +172,7 @@ def describe(
     fitted_axes: bool,
     form: str = "axes",
 ) -> Result:
-    """Give each source of each group its own row in the wanted form, with its flux and its flags."""
+    """Give each source of each group a row in the wanted form, with its flux and flags."""
     result = _row_for_each_source(result)
     values, covariance, flags = result.values, result.covariance, result.flags
     flux, flux_error = integrated_flux(values, covariance, axes=fitted_axes)
@@ -182,8 +186,13 @@ def describe(
         flags[_limit_angle_error(covariance) > _UNDETERMINED_ANGLE] |= Flag.ANGLE_UNDETERMINED
     if fitted_axes:
         flags[np.isfinite(covariance).all(axis=(1, 2))] &= ~Flag.UNCONSTRAINED
+    for j in (3, 4):
+        lowest = values[:, j] - 3 * np.sqrt(np.abs(covariance[:, j, j]))
+        flags[(values[:, j] < _SPIKE) & (lowest < constraints.lower[:, j])] |= Flag.UNCONSTRAINED
     # A larger stamp gives noise more places in which to look like a source.
-    threshold = np.sqrt(_DETECTION**2 + 2 * np.log(max(n_pixels / _DETECTION_PIXELS, 1)))
+    known_shape = constraints.lower[:, 3] == constraints.upper[:, 3]
+    threshold = np.where(known_shape, _DETECTION_OF_KNOWN_SHAPE, _DETECTION)
+    threshold = np.sqrt(threshold**2 + 2 * np.log(max(n_pixels / _DETECTION_PIXELS, 1)))
     flags[np.abs(result.columns["significance"]) < threshold] |= Flag.NOT_DETECTED
     names = AXES_NAMES if form == "axes" else LECTURE_NAMES
     columns = {"flux": flux, "flux_error": flux_error, **result.columns}
@@ -230,8 +239,6 @@ def _row_for_each_source(result: Result) -> Result:
 
 def _order_axes(values: Array, covariance: Array, constraints: Constraints) -> None:
     """Where nothing tells the axes apart, make the major one the longer, and wrap a free angle."""
-    if len(constraints.lower) != len(values):
-        return
     free = np.isinf(constraints.upper[:, 5] - constraints.lower[:, 5]) & (
         constraints.precision[:, 5] == 0
     )

@@ -91,7 +91,7 @@ class Procedure:
                     factor = np.maximum(variance, np.finfo(float).tiny)[:, None, None]
                     covariance, scatter = covariance * factor, scatter * factor
             columns |= model.measure(values, solution.curvature, scatter) | record.columns
-            flags = record.flags | _judge(solution, covariance, constraints)
+            flags: Array = record.flags | _judge(solution, covariance, constraints)
             if noise in ("known", "poisson"):
                 flags[_is_poor(model, chi2, expected)] |= Flag.POOR_FIT
         # Priors can stand in for data, except to show how large the noise is.
@@ -152,7 +152,7 @@ class Procedure:
 
 
 def fit_in_blocks(fit: Callable[[slice], Result], n: int, largest: int, threads: int) -> Result:
-    """Join fit(rows) for blocks of n rows. Each is copied at once, so its memory serves the next."""
+    """Join fit(rows) for blocks of n rows. Each is copied at once, and its memory used again."""
     blocks = split(n, max(1, largest), threads)
     with one_blas_thread():
         parts = map_blocks(fit, blocks, threads)

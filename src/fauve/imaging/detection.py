@@ -9,10 +9,11 @@ from fauve.jit import Array
 from fauve.models.gaussian.shapes import FWHM_PER_SIGMA
 
 # Peaks are fitted from this share of the threshold, since a fit finds more than a fixed filter.
-_LENIENCE = 0.8
+_LENIENCE = 0.9
 
-# A patch of exact zeros this wide, in an image that is not of counts, is padding.
+# A patch of exact zeros this wide, in an image that is not of a few counts, is padding.
 _PADDING = 5
+_MANY_COUNTS = 10
 
 # An image without noise is given this share of its largest value.
 _LEAST_NOISE = 1e-7
@@ -34,11 +35,16 @@ def measure_sky(values: Array, box: int, error: float | Array | None = None) -> 
     from scipy import ndimage
 
     missing = ~np.isfinite(values)
-    if (zero := values == 0).sum() > _PADDING**2 and (values != np.rint(values))[~missing].any():
-        missing |= ndimage.binary_opening(zero, np.ones((_PADDING, _PADDING))) & (error is None)
+    whole = bool((values == np.rint(values)).all(where=~missing))
+    sparse_counts = whole and (values == 1).sum() >= (values > _MANY_COUNTS).sum()
+    if error is None and not sparse_counts and (zero := values == 0).sum() > _PADDING**2:
+        missing |= ndimage.binary_opening(zero, np.ones((_PADDING, _PADDING)))
     if missing.all():
         raise FauveError("the image has no usable pixels; check the file, its HDU and its plane")
     background, noise = _background(values, missing, box)
+    if whole:
+        # Where most pixels hold no count, clipping finds no noise, and every count is a source.
+        noise = np.maximum(noise, 1)
     if error is not None:
         noise = np.broadcast_to(error, values.shape)
         missing |= ~((noise > 0) & np.isfinite(noise))
@@ -84,7 +90,7 @@ def detect(sky: Sky, threshold: float, sigma: float, box: int) -> Array:
 
 
 def rough_sources(sky: Sky, places: Array, least_sigma: float) -> Array:
-    """Return (n, 7) round sources in the lecture's form, sized by where they fall to half height."""
+    """Return (n, 7) round sources in the lecture's form, sized at half their height."""
     x, y = np.clip(np.rint(places), 0, np.array(sky.excess.shape[::-1]) - 1).astype(int).T
     steps = np.arange(_LONGEST_HALF_WIDTH)
     peak = np.nan_to_num(sky.excess[y, x])

@@ -9,7 +9,7 @@ import numpy as np
 from fauve.jit import Array
 
 MOST_TOGETHER = 8
-"""A larger crowd is cut at its weakest links, and each part is fitted with the others subtracted."""
+"""A larger crowd is cut at its weakest links, and each part fitted with the rest subtracted."""
 
 # A source is fitted out to this many sigma, which leaves a rim that shows the background.
 _RADIUS_SIGMAS = 3.5

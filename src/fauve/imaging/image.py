@@ -63,7 +63,7 @@ def read_image(
             wcs = wcs.sub([axis + 1 for axis in axes]) if wcs.has_celestial else None
             beam = _stated_beam(hdus, chosen.header, plane or 0) if wcs else None
         unit = str(chosen.header.get("BUNIT", "")).strip()
-        return Image(values, wcs, beam and _in_pixels(beam, wcs), _standard_unit(unit))
+        return Image(values, wcs, _in_pixels(beam, wcs) if beam else None, _standard_unit(unit))
 
 
 def _choose_hdu(hdus: Any, wanted: int | str | None) -> Any:

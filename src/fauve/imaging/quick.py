@@ -41,7 +41,7 @@ def projections(stamps: ArrayLike) -> Result:
 
 
 def _peak_and_width(profiles: Array) -> tuple[Array, Array]:
-    """Return where (n, length) profiles peak, and the sigma that their half-maximum points imply."""
+    """Return where (n, length) profiles peak, and the sigma that their half maxima imply."""
     above = np.pad(profiles, ((0, 0), (1, 1)))
     above -= above.max(axis=1, keepdims=True) / 2
     peak, places, rows = above.argmax(axis=1), np.arange(above.shape[1]), np.arange(len(above))

@@ -1,6 +1,7 @@
 """Fit all the sources of an image, each group with the light of the others taken away."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -12,8 +13,8 @@ from fauve.jit import Array
 from fauve.likelihood.model import Constraints
 from fauve.likelihood.noise import Correlation
 from fauve.models.data import Data
-from fauve.models.gaussian.shapes import AXES_NAMES, PER_SOURCE, gaussian, pixel_grid
 from fauve.models.gaussian.model import GaussianModel
+from fauve.models.gaussian.shapes import AXES_NAMES, PER_SOURCE, gaussian, pixel_grid
 from fauve.parallel import map_blocks
 from fauve.result import Flag, Result
 
@@ -27,6 +28,28 @@ _LARGEST_BETA = 0.95
 _SUBTRACTED_SIGMAS = 5
 
 
+class Sources(NamedTuple):
+    """What is known of n sources.
+
+    Attributes:
+        parameters: (n, 7) in the lecture's form, with no background.
+        anchors: (n, 2) the places near which they must stay.
+        sigma: (n,) the sizes for which their stamps are cut.
+    """
+
+    parameters: Array
+    anchors: Array
+    sigma: Array
+
+    def select(self, rows: Array) -> Self:
+        """Return a copy of some rows."""
+        return type(self)(*(array[rows] for array in self))
+
+    def joined(self, other: Self) -> Self:
+        """Return these sources, followed by others."""
+        return type(self)(*map(np.concatenate, zip(self, other, strict=True)))
+
+
 @dataclass(frozen=True, eq=False)
 class Scene:
     """An image, and how its sources are to be fitted.
@@ -34,6 +57,8 @@ class Scene:
     Attributes:
         shape: the (sx, sy, beta) that all sources have, if that is known.
         forced: whether sources stay where they were put.
+        least_sigma: the size of the smallest source that is expected.
+        threshold: the significance that counts as a detection.
     """
 
     sky: Sky
@@ -41,20 +66,21 @@ class Scene:
     shape: tuple[float, float, float] | None
     forced: bool
     integrate: bool
+    least_sigma: float
+    threshold: float
     threads: int
 
-    def fit(self, sources: Array, anchors: Array, sigma: Array) -> Result:
-        """Improve (n, 7) sources in the lecture's form, and return them with axes.
+    def residuals(self, sources: Sources) -> Array:
+        """Return the image less its background and these sources."""
+        return self.sky.excess - _draw(sources.parameters, sources.sigma, self.sky.excess.shape)
 
-        Each stays near its (n, 2) anchor, and `sigma` says how large it is expected to be.
-        """
-        residuals = self.sky.excess - _draw(sources, sigma, self.sky.excess.shape)
-        labels = group(anchors, sigma)
-        work = list(batches(labels, anchors, radius(sigma)))
+    def fit(self, sources: Sources) -> Result:
+        """Fit each group once, and return the sources with axes."""
+        residuals, labels = self.residuals(sources), group(sources.anchors, sources.sigma)
+        work = list(batches(labels, sources.anchors, radius(sources.sigma)))
 
         def fit_batch(batch: Batch) -> Result:
-            own = (array[batch.members] for array in (sources, anchors, sigma))
-            return self._fit_batch(batch, residuals, *own)
+            return self._fit_batch(batch, residuals, *sources.select(batch.members))
 
         fitted = Result.concatenate(list(map_blocks(fit_batch, work, self.threads)))
         fitted = fitted.select(np.argsort(np.concatenate([b.members.ravel() for b in work])))

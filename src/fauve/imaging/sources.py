@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fauve.errors import FauveError, FileError
-from fauve.fitting.gaussians import fit_gaussians
 from fauve.imaging.coordinates import add_sky_columns, read_positions
-from fauve.imaging.detection import Sky, cut, detect, measure_sky, rough_sources
+from fauve.imaging.detection import cut, detect, measure_sky
 from fauve.imaging.image import Image, read_image
+from fauve.imaging.passes import fit_at, fit_peaks
 from fauve.imaging.scene import Scene
 from fauve.jit import Array
 from fauve.models.data import as_numbers
@@ -19,12 +19,6 @@ from fauve.models.gaussian.beam import as_ellipse, beam_correlation
 from fauve.models.gaussian.shapes import FWHM_PER_SIGMA, lecture_shape
 from fauve.parallel import count_threads, one_blas_thread
 from fauve.result import Flag, Result
-
-# The first pass finds the sizes, the second the neighbours' light, and the third settles.
-_PASSES = 3
-
-# A source's stamp may grow this much in a pass, so that a bad fit cannot swallow the image.
-_MOST_GROWTH = 1.5
 
 _LEAST_BOX, _BEAMS_IN_BOX, _SMALLEST_BOX = 64, 15, 8
 _LEAST_SIGMA = 0.8
@@ -83,16 +77,12 @@ def fit_sources(
     given = None if positions is None else read_positions(positions, image.wcs)
 
     sky = measure_sky(image.values, box, None if error is None else np.asarray(error, float))
-    scene = Scene(sky, correlation, held, forced, integrate, count_threads(threads))
     sigma = max(beam[1] / FWHM_PER_SIGMA if beam else 0, _LEAST_SIGMA)
+    scene = Scene(
+        sky, correlation, held, forced, integrate, sigma, threshold, count_threads(threads)
+    )
     with one_blas_thread():
-        if given is None:
-            # Noise that is already as smooth as the sources gains nothing from a matched filter.
-            places = detect(sky, threshold, sigma / 2 if correlation else max(sigma, 1), box)
-            result = _fit(scene, places, sigma, threshold, prune=True)
-            result = result.select(np.argsort(-result.columns["significance"], kind="stable"))
-        else:
-            result = _fit_at(scene, given[0], sigma, threshold)
+        result = _at_peaks(scene, box) if given is None else _at_positions(scene, given[0])
     ids = np.arange(1, len(result) + 1).astype(str) if not given or given[1] is None else given[1]
     meta |= {"box": box, "beam": beam and list(map(float, beam)), "shape": held and list(held)}
     result = _in_units(replace(result, source={"id": ids}, meta=meta), image, beam)
@@ -125,51 +115,28 @@ def _held_shape(shape: Any, beam: Any) -> tuple[float, float, float] | None:
     return sx, sy, beta
 
 
-def _fit_at(scene: Scene, places: Array, least_sigma: float, threshold: float) -> Result:
+def _at_positions(scene: Scene, places: Array) -> Result:
     """Fit at given places. Repeats share one fit, and those off the image get a flagged row."""
     size = np.array(scene.sky.excess.shape[::-1])
     rows = np.flatnonzero(((places >= -0.5) & (places <= size - 0.5)).all(axis=1))
     distinct, which = np.unique(places[rows], axis=0, return_inverse=True)
-    result = _fit(scene, distinct, least_sigma, threshold, prune=False)
-    return result.select(which).spread(rows, len(places))
+    return _finish(*fit_at(scene, distinct), scene).select(which).spread(rows, len(places))
 
 
-def _fit(
-    scene: Scene, anchors: Array, least_sigma: float, threshold: float, *, prune: bool
-) -> Result:
-    """Fit in passes, each with what the last one learnt. If `prune`, drop what is not significant."""
-    sources = rough_sources(scene.sky, anchors, least_sigma)
-    if scene.shape:
-        sources[:, 3:6] = scene.shape
-    sigma = sources[:, 3:5].max(axis=1) / np.sqrt(1 - np.abs(sources[:, 5]))
-    for remaining in reversed(range(_PASSES)):
-        if not len(sources):
-            return _no_sources()
-        result = scene.fit(sources, anchors, sigma)
-        significance = np.nan_to_num(result.columns["significance"])
-        sound = (significance >= threshold) & ~result.flagged(Flag.AT_EDGE)
-        sources[sound, :6] = np.column_stack(
-            [result.values[:, :3], *lecture_shape(*result.values[:, 3:6].T)]
-        )[sound]
-        grown = np.clip(result.values[:, 3], least_sigma, _MOST_GROWTH * sigma)
-        sigma = np.where(significance >= threshold, grown, sigma)
-        # A doubtful source has another chance once its neighbours are better known.
-        kept = (significance >= threshold * (0.7 if remaining == _PASSES - 1 else 1)) | (not prune)
-        sources, anchors, sigma, result = (
-            sources[kept],
-            anchors[kept],
-            sigma[kept],
-            result.select(kept),
-        )
-    return _finish(result, scene.sky, anchors, threshold)
+def _at_peaks(scene: Scene, box: int) -> Result:
+    # Noise that is already as smooth as the sources gains nothing from a matched filter.
+    smoothing = scene.least_sigma / 2 if scene.correlation else max(scene.least_sigma, 1)
+    result = _finish(*fit_peaks(scene, detect(scene.sky, scene.threshold, smoothing, box)), scene)
+    return result.select(np.argsort(-result.columns["significance"], kind="stable"))
 
 
-def _finish(result: Result, sky: Sky, anchors: Array, threshold: float) -> Result:
+def _finish(result: Result, anchors: Array, scene: Scene) -> Result:
     """Restore the background, apply the user's threshold, and widen the errors of poor fits."""
+    sky = scene.sky
     x, y = np.clip(np.rint(anchors), 0, np.array(sky.noise.shape[::-1]) - 1).astype(int).T
     result.values[:, 6] += cut(sky.background, x, y)
     flags = result.flags & ~np.int32(Flag.NOT_DETECTED)
-    flags[result.columns["significance"] < threshold] |= Flag.NOT_DETECTED
+    flags[result.columns["significance"] < scene.threshold] |= Flag.NOT_DETECTED
     # A centre in a blank region has been extrapolated from one wing.
     centres = np.rint(np.nan_to_num(result.values[:, 1:3])).astype(int)
     flags[np.isnan(cut(sky.excess, *centres.T)) & np.isfinite(result.chi2)] |= Flag.AT_EDGE
@@ -182,12 +149,6 @@ def _finish(result: Result, sky: Sky, anchors: Array, threshold: float) -> Resul
     return replace(
         result, covariance=covariance, flags=flags, columns={**result.columns, **columns}
     )
-
-
-def _no_sources() -> Result:
-    empty = fit_gaussians(np.zeros((3, 3)), 1.0).select([])
-    more = {"group": np.zeros(0, int), "group_size": np.zeros(0, int), "noise": np.zeros(0)}
-    return replace(empty, columns={**empty.columns, **more})
 
 
 def _in_units(result: Result, image: Image, beam: Any) -> Result:

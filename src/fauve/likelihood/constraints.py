@@ -27,7 +27,7 @@ def constrain(
         fixed: name -> value.
         bounds: name -> (lowest, highest).
         priors: name -> (mean, sigma) of a Gaussian.
-        limits: (2, m) the model's own bounds. A user's bounds and fixed values are held within them.
+        limits: (2, m) the model's own bounds. A user's bounds and fixed values stay within them.
     """
     constraints = Constraints.none(n, len(names))
     lower, upper, mean, precision = constraints
@@ -77,7 +77,9 @@ def _pair(pair: Any, n: int, what: str, form: str) -> tuple[Array, Array]:
 
 def _column(value: Any, n: int, what: str) -> Array:
     try:
-        column = np.ma.filled(np.ma.asarray(np.nan if value is None else value, float), np.nan)
+        column: Array = np.ma.filled(
+            np.ma.asarray(np.nan if value is None else value, float), np.nan
+        )
         return np.broadcast_to(np.asarray(column), (n,))
     except (TypeError, ValueError):
         raise FauveError(f"for {what}, give one number, or one for each of {n} fits") from None

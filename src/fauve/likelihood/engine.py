@@ -93,10 +93,7 @@ def minimise(
         if roots is None:
             systems = model.normal_equations(*points)
         else:
-            root = np.linalg.qr(model.linearise(*points).astype(float).swapaxes(1, 2), mode="r")
-            roots.trial[active, : root.shape[1]] = root
-            systems = root.swapaxes(1, 2) @ root
-            systems[:, m, m] = model.misfit(*points)
+            systems, roots.trial[active] = _factorise(model, *points)
         evaluations[active] = evaluation
         active = active[
             : _advance(active, systems, search, roots, constraints, tolerances, scratch)
@@ -106,6 +103,16 @@ def minimise(
     return Solution(
         search.best, search.chi2, search.system[:, :m, :m], search.converged, evaluations
     )
+
+
+def _factorise(model: Model, rows: Array, parameters: Array) -> tuple[Array, Array]:
+    """Return the (k, m + 1, m + 1) normal equations, and their roots R by QR."""
+    design, size = model.linearise(rows, parameters), parameters.shape[1] + 1
+    root = np.zeros((len(rows), size, size))
+    root[:, : design.shape[2]] = np.linalg.qr(design.astype(float).swapaxes(1, 2), mode="r")
+    systems = root.swapaxes(1, 2) @ root
+    systems[:, -1, -1] = model.misfit(rows, parameters)
+    return systems, root
 
 
 @step

@@ -12,8 +12,8 @@ import numpy as np
 from fauve.errors import FauveError
 from fauve.jit import Array, step
 
-# A model of exactly 0 counts would have infinite weight.
-_FEWEST_COUNTS = 1e-12
+# A model of 0 counts would have infinite weight, so the deviance is rounded off below this.
+_FEWEST_COUNTS = 1e-6
 
 # A Gaussian has fallen to 4e-6 at this many sigma.
 _GAUSSIAN_REACH = 5
@@ -120,11 +120,13 @@ def weigh_counts(design: Array, counts: Array, expected: Array, used: Array) -> 
     """
     deviance = 0.0
     for p in range(len(counts)):
-        mean = max(expected[p], _FEWEST_COUNTS)
-        if used[p] > 0:
-            deviance += 2 * (mean - counts[p]) if expected[p] >= 0 else np.inf
-            if counts[p] > 0:
-                deviance += 2 * counts[p] * np.log(counts[p] / mean)
+        mean = expected[p]
+        if used[p] > 0 and counts[p] > 0:
+            deviance += 2 * (mean - counts[p] + counts[p] * np.log(counts[p] / mean))
+        elif used[p] > 0:
+            # A slope on the negative side, and not a wall, lets a search slide along a model of 0.
+            mean = max(abs(mean), _FEWEST_COUNTS)
+            deviance += mean + expected[p] ** 2 / mean
         expected[p] = 1 / np.sqrt(mean) if used[p] > 0 else 0.0
     for row in design:
         for p in range(len(counts)):

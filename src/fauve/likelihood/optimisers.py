@@ -1,4 +1,4 @@
-"""Maximise the likelihood of any model with any of the lecture's optimisers, from several starts."""
+"""Maximise the likelihood of any model with the lecture's optimisers, from several starts."""
 
 from dataclasses import dataclass, field, replace
 from numbers import Integral
@@ -21,7 +21,7 @@ OPTIMISERS = ("lm", *SEARCHES, "mcmc")
 PATH_STEPS = 200
 """Paths are thinned, or filled out with NaN, to this length, so that those of any fits can join."""
 
-# A solution more than 3 sigma from the best is another one. It is a rival if chi-square is within 4.
+# A solution over 3 sigma from the best is another one. It is a rival if chi-square is within 4.
 _DISTANT = 3.0**2
 _RIVAL = 4.0
 _FEWEST_STEPS = 10

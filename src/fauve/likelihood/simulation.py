@@ -52,7 +52,7 @@ class Distribution:
     @property
     def succeeded(self) -> Array:
         """(n,) true where every estimate is a number."""
-        return np.isfinite(self.samples).all(axis=1)
+        return np.asarray(np.isfinite(self.samples).all(axis=1))
 
     @property
     def bias(self) -> Array:
@@ -232,7 +232,7 @@ def _estimate(estimator: Estimator, stack: Array) -> tuple[tuple[str, ...], Arra
 
 def _one_data_set(data: ArrayLike) -> Array:
     """Accept a stack of one, as a single spectrum's flux or a single fit's model comes."""
-    array = np.atleast_1d(np.ma.filled(np.ma.asarray(data, float), np.nan))
+    array: Array = np.atleast_1d(np.ma.filled(np.ma.asarray(data, float), np.nan))
     return array[0] if array.ndim > 1 and len(array) == 1 else array
 
 

@@ -48,7 +48,7 @@ class Function:
                 values = np.empty(shape)
                 for i, row in enumerate(rows):
                     values[i] = call(self.function, self._x_of(row), *parameters[i])
-        return np.require(values.reshape(len(rows), -1), requirements="CW")
+        return np.require(values.reshape(len(rows), -1), requirements=["C", "W"])
 
     def probed(self, start: Array, constraints: Constraints) -> Function:
         """Find out whether the function broadcasts, by comparing with separate calls."""
@@ -87,6 +87,16 @@ class Function:
         return replace(self, function=stacked, broadcasts=False, last=shape[-1:]).probed(
             start, constraints
         )
+
+    def without_gaps(self, values: Array) -> Array:
+        """Return (n, *shape) data with NaN wherever x has one."""
+        axes = len(self.shape) + self.own_x
+        for array in self.x if isinstance(self.x, tuple) else (self.x,):
+            if isinstance(array, np.ndarray) and array.dtype == float and np.isnan(array).any():
+                gaps = np.isnan(array).any(axis=tuple(range(array.ndim - axes)))
+                if gaps.shape == values.shape[-axes:]:
+                    values = np.where(gaps, np.nan, values)
+        return values
 
     def select(self, rows: slice) -> Function:
         """Return the function for some of the data sets."""

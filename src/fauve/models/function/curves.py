@@ -13,6 +13,8 @@ from fauve.models.data import Data, DataModel
 from fauve.models.function.calls import Function
 from fauve.models.function.differences import Point, differentiate
 
+_ROUNDING = float(np.finfo(float).eps)
+
 
 class CurveModel(DataModel):
     """Searches by forward differences and the normal equations.
@@ -29,7 +31,7 @@ class CurveModel(DataModel):
         function: Function,
         constraints: Constraints,
         jacobian: Function | None = None,
-        epsilon: float = float(np.finfo(float).eps),
+        epsilon: float = _ROUNDING,
     ) -> None:
         """The function is never called out of bounds. `epsilon` is the precision of its values."""
         values = data.values.reshape(len(data.values), -1).astype(float)
@@ -101,10 +103,15 @@ def _subtract(
     """Put the residuals in the design's last row, and return chi-square or the deviance."""
     chi2, expected = np.empty(len(rows)), np.empty(models.shape[1])
     for i, row in enumerate(rows):
-        total = 0.0
+        total = size = 0.0
+        for p in range(len(expected)):
+            size += abs(values[row, p] * weights[i, p])
+        # In an exact fit, what is left at a datum of 0 could otherwise shrink for ever.
+        rounding = _ROUNDING * size / len(expected)
         for p in range(len(expected)):
             expected[p] = models[i, p] if weights[i, p] > 0 else 0.0
-            residual = design[i, -1, p] = (values[row, p] - expected[p]) * weights[i, p]
+            residual = (values[row, p] - expected[p]) * weights[i, p]
+            design[i, -1, p] = residual = 0.0 if abs(residual) < rounding else residual
             total += residual**2
         chi2[i] = weigh_counts(design[i], values[row], expected, weights[i]) if poisson else total
     return chi2

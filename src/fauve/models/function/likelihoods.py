@@ -85,10 +85,10 @@ class LikelihoodModel(DataModel):
         return system
 
     def _stencil(self, point: Array) -> tuple[Array, Array]:
-        """Return a centre that is a step from every bound, and each free parameter's step from it."""
+        """Return a centre a step from every bound, and each free parameter's step from it."""
         moves = np.zeros((len(self._free), len(point)))
         for move, j in zip(moves, self._free, strict=True):
-            move[j] = self._step(point, j)
+            move[j] = self._step(point, int(j))
         reach = moves.sum(axis=0)
         return np.clip(point, self._lower + reach, self._upper - reach), moves
 

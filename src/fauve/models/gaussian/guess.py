@@ -1,4 +1,4 @@
-"""Starting values for one Gaussian in each stamp, close enough that two or three steps end a fit."""
+"""Starting values for one Gaussian in each stamp, from which two or three steps end a fit."""
 
 import numpy as np
 
@@ -10,6 +10,9 @@ from fauve.models.gaussian.stamps import Stamps
 _BOX_VARIANCE = 2 / 3
 _HALF_MAXIMUM_AREA = 2 * np.pi * np.log(2)
 _LEAST_VARIANCE = 0.4
+
+# Positive floats sort as their bits do, and unlike floats, integers' maxima vectorise.
+_SIGN_BIT, _DOUBLE = -(1 << 31), 1 << 23
 
 # Windowed moments are believed while they stay this close to the window that measured them.
 _LARGEST_CHANGE = 6.0
@@ -36,6 +39,7 @@ def _guess(
     for i in range(len(start)):
         background = _subtract_border(stamps.values[i], stamps.weights[i], border, excess)
         _smooth(margined, width, smooth)
+        sign = _turn_up(smooth, smooth.view(np.int32), excess)
         peak, area = _find_peak(smooth, smooth.view(np.int32), stamps.weights[i])
         variance = max(area / _HALF_MAXIMUM_AREA - _BOX_VARIANCE, _LEAST_VARIANCE)
         found = start[i]
@@ -44,12 +48,12 @@ def _guess(
         found[3] = found[4] = variance**0.5
         found[5] = 0
         _improve(excess, stamps.grid, found)
-        found[0] *= stamps.unit[i]
+        found[0] *= sign * stamps.unit[i]
         found[6] = background * stamps.unit[i] + stamps.offset[i]
 
 
 @step
-def _subtract_border(values: Array, weights: Array, border: Array, excess: Array) -> float:
+def _subtract_border(values: Array, weights: Array, border: Array, excess: Array) -> f32:
     """Store the values less the border's mean, with noisy pixels played down. Return that mean."""
     total = total_weight = f32(0)
     for p in range(len(values)):
@@ -68,20 +72,30 @@ def _smooth(margined: Array, width: int, out: Array) -> None:
     a, b, c = margined, margined[width:], margined[2 * width :]
     for p in range(len(out)):
         sides = a[p] + a[p + 2] + b[p] + b[p + 2] + c[p] + c[p + 2] + a[p + 1] + c[p + 1]
-        # The middle counts a little more, so that it wins among boxes that all hold a narrow source.
+        # The middle counts a little more, to win among the boxes that all hold a narrow source.
         out[p] = f32(0.95) * sides + f32(1.4) * b[p + 1]
 
 
 @step
-def _find_peak(smooth: Array, bits: Array, weights: Array) -> tuple[int, int]:
-    """Return the highest pixel, and how many reach half its height.
+def _turn_up(smooth: Array, bits: Array, excess: Array) -> int:
+    """Turn a stamp over if its dip is twice as deep as its peak is high. Return the sign."""
+    highest = deepest = np.int32(0)
+    for p in range(len(bits)):
+        highest, deepest = max(highest, bits[p]), max(deepest, np.int32(bits[p] ^ _SIGN_BIT))
+    if deepest <= highest + _DOUBLE:
+        return 1
+    for p in range(len(bits)):
+        smooth[p], excess[p] = -smooth[p], -excess[p]
+    return -1
 
-    Positive floats sort as their bits do, and unlike floats, integers' maxima vectorise.
-    """
+
+@step
+def _find_peak(smooth: Array, bits: Array, weights: Array) -> tuple[np.int32, np.int32]:
+    """Return the highest pixel, and how many reach half its height."""
     highest = np.int32(0)
     for p in range(len(bits)):
         highest = max(highest, bits[p] if weights[p] > 0 else np.int32(0))
-    half, peak, area = np.int32(highest - (1 << 23)), np.int32(0), np.int32(0)
+    half, peak, area = np.int32(highest - _DOUBLE), np.int32(0), np.int32(0)
     for p in range(len(bits)):
         peak = max(peak, np.int32(p) if bits[p] == highest else np.int32(0))
         area = np.int32(area + (bits[p] > half))

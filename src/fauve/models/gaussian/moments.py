@@ -39,7 +39,7 @@ def products_from_moments(
     weights: Array,
     work: Array,
     products: Array,
-) -> float:
+) -> Any:
     """Set (8, 8) products of the design of (height, x, y, background). Return chi-square.
 
     `work` is at least (9, 30).
@@ -57,7 +57,7 @@ def products_from_moments(
 @step
 def _sum_moments(
     source: tuple[Any, ...], shape: Frame, grid: Array, values: Array, weights: Array, sums: Array
-) -> float:
+) -> f32:
     """Sum u^i v^j times g^2 (as aij), times g (bij) and times g and the residual (cij)."""
     height, x, y, background = source
     xs, ys, chi2 = grid[0], grid[1], f32(0)

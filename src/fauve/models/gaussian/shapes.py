@@ -71,7 +71,7 @@ def integrated_flux(values: Array, covariance: Array, *, axes: bool) -> tuple[Ar
 
 
 def to_axes(values: Array, covariance: Array | None = None) -> None:
-    """Convert contiguous (..., 7) values, and their covariances, from the lecture's form in place."""
+    """Convert contiguous (..., 7) values and covariances from the lecture's form in place."""
     _to_axes(values.reshape(-1, 7), np.empty((0, 7, 7)) if covariance is None else covariance)
 
 
