@@ -30,11 +30,11 @@ _LISTED = 5
 def check(source: str, threshold: float, output: Path | None, overwrite: bool) -> None:
     """Check a grid's sampling and interpolation, and find its holes and bad models."""
     from fauve.assess.grid_check import check_grid
-    from fauve.catalog import check_output, write_catalog
+    from fauve.catalog import check_catalog, write_catalog
     from fauve.formats import read_grid
 
     if output:
-        check_output(output, overwrite=overwrite)
+        check_catalog(output, overwrite=overwrite)
     grid = read_grid(source)
     found = check_grid(grid, threshold=threshold)
     for section in (_environments, _interpolation, _holes, _outliers):

@@ -82,10 +82,11 @@ class LocalFits:
         inverse = error_matrix(self.fits.curvature, constraints.precision, constraints.fixed, d)
         inverse = np.nan_to_num(inverse[:, :, reported], posinf=0)
         shrinkage = inverse.mT @ local.prior(np.arange(len(inverse))) @ inverse
-        # `propagate` took the environment's prior for data, except where it summed over the pixels.
-        correlated = sum(arm.pixels.lags.any(axis=1) for arm in self.model.arms)
-        noise -= shrinkage * np.equal(correlated, 0)[:, None, None]
-        systematic += shrinkage
+        # `propagate` takes the environment's prior for data, unless it sums over the pixels.
+        summed = sum(arm.pixels.lags.any(axis=1) for arm in self.model.arms)
+        trust = local.trust[:, None, None]
+        noise = np.where(np.reshape(summed, (-1, 1, 1)), noise * trust, noise - shrinkage)
+        noise, systematic = noise * trust, systematic + shrinkage + noise * (1 - trust)
         span = np.ptp(self.model.grid.bounds, axis=0)
         entered = local.entered
         systematic[:, :d, :d] += stalling(inverse[:, :, :d], entered.precision, entered.steps, span)

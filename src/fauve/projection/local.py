@@ -77,6 +77,7 @@ class LocalModel(Model):
             grid's parameters.
         centres: (n, d) the nodes' parameters.
         entered: each row's linear model.
+        trust: (n,) the share of its weight that a spectrum keeps if it is more precise than the models.
     """
 
     stopping = SpectrumModel.stopping
@@ -85,14 +86,15 @@ class LocalModel(Model):
         self.models = Space.of(model).part(LinearModels, settings)
         n, d = model.n_rows, model.leading.stop
         self.spectra = model.with_source(self._source, d + self.models.n_shapes)
-        self.centres = np.zeros((n, d))
+        self.centres, self.trust = np.zeros((n, d)), np.ones(n)
         rows = np.zeros((n, 1 + self.spectra.leading.stop, self.models.edges[-1]), np.float32)
         self.entered = Linear(rows, np.zeros((n, d, d)), np.ones((n, d)))
 
     def enter(self, rows: Array, nodes: Array, noise: Array) -> None:
         """Give some rows the environments of these nodes, tapered to suit their noise."""
-        bank = self.models.bank
-        stored, slots = bank.fetch(nodes, bank.levels(noise))
+        bank, tuned_to = self.models.bank, np.maximum(noise, self.models.space.least_noise)
+        stored, slots = bank.fetch(nodes, bank.levels(tuned_to))
+        self.trust[rows] = (noise / tuned_to) ** 2
         for mine, theirs in zip(self.entered, stored, strict=True):
             mine[rows] = theirs[slots]
         self.centres[rows] = self.spectra.grid.parameters[nodes]
@@ -117,12 +119,14 @@ class LocalModel(Model):
         priors = np.zeros((*design.shape[:2], d), design.dtype)
         priors[:, :d] = root
         priors[:, -1] = np.sum(root * (self.centres[rows] - parameters[:, :d])[:, :, None], axis=1)
+        design *= np.sqrt(self.trust[rows, None, None])
         return np.concatenate([design, priors], axis=2)
 
     def normal_equations(self, rows: Array, parameters: Array) -> Array:
         systems, d = self.spectra.normal_equations(rows, parameters), self.centres.shape[1]
         prior, back = self.prior(rows), self.centres[rows] - parameters[:, :d]
         pull = np.sum(prior * back[:, None], axis=2)
+        systems *= self.trust[rows, None, None]
         systems[:, :d, :d] += prior
         systems[:, -1, :d] += pull
         systems[:, :d, -1] += pull

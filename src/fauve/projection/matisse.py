@@ -171,7 +171,7 @@ class Projector:
         )
 
     def _levels(self, observed: Observed) -> Array:
-        return self.bf.levels(observed.noise)
+        return self.bf.levels(np.maximum(observed.noise, self.space.least_noise))
 
     def _estimate(
         self, stored: Projections, slots: Array, observed: Observed, rows: Array

@@ -13,6 +13,7 @@ import numpy as np
 from fauve.jit import Array, aligned, aligned_copy, kernel, step
 from fauve.likelihood.cholesky import factorise, solve
 from fauve.models.spectrum.model import SpectrumModel
+from fauve.models.spectrum.pixels import LEAST_NOISE
 from fauve.models.spectrum.prepared import Part, PreparedGrid
 from fauve.models.spectrum.setup import doppler
 from fauve.models.spectrum.sketch import BINNING, Sketch
@@ -21,6 +22,9 @@ from fauve.projection.even import EvenPixels, Moments
 from fauve.spectra.resampling import resampling
 
 _NODES_AT_ONCE = 256
+
+# The error of the grid's compression is smooth, so it moves an estimate as this much more noise would.
+_COHERENCE = 8.0
 
 
 class Observed(NamedTuple):
@@ -50,6 +54,7 @@ class Space:
     Attributes:
         coordinates: (n_nodes, k) of the models.
         spread: (k,) their rms.
+        least_noise: no projection is tuned to less, or it would amplify the models' own errors.
     """
 
     def __init__(self, *arms: PreparedGrid) -> None:
@@ -60,6 +65,11 @@ class Space:
         )
         self.coordinates = np.hstack([s.coordinates for s in self.sketches], dtype=np.float32)
         self.spread = np.sqrt(np.mean(self.coordinates**2, axis=0, dtype=float))
+        flux = max(np.sqrt(np.mean(s.models(np.arange(1)) ** 2)) for s in self.sketches)
+        faintest = np.min(arms[0].factors.scale) if arms[0].degree < 0 else 1.0
+        self.least_noise = float(
+            flux * faintest * max(_COHERENCE * self.grid.factors.error, LEAST_NOISE)
+        )
         # Repeats of the last node fill the last batch, and never win a tie.
         n_batches = -(-len(self.grid) // _NODES_AT_ONCE)
         rows = self.coordinates.take(np.arange(n_batches * _NODES_AT_ONCE), axis=0, mode="clip")
@@ -132,7 +142,7 @@ def _weighing_sketch(prepared: PreparedGrid) -> Sketch:
     It marginalises over every nuisance vector. The empty one after them makes it weigh each pixel.
     """
     sketch, nuisance = copy.copy(prepared.part(Sketch)), prepared.nuisance_vectors
-    if prepared.pixel_size and len(nuisance):
+    if prepared.pixel_size:
         pixels = np.arange(float(len(prepared.axis)))
         nuisance = resampling(pixels, pixels[::BINNING], BINNING / 6**0.5)(nuisance)
     free = aligned_copy(nuisance, len(nuisance) + 1, sketch.free.shape[1])
