@@ -1,11 +1,19 @@
-"""How numba kernels are compiled, and the memory that they work in."""
+"""How numba kernels are compiled and cached, and the memory that they work in."""
 
+import hashlib
+import inspect
 import math
+import pickle
+import sys
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -18,9 +26,85 @@ LANES = 16
 _FAST_MATH = {"contract", "reassoc", "arcp", "nsz"}
 
 
-def _compiler(**options: Any) -> Callable[[Function], Function]:
-    decorate = numba.njit(cache=True, nogil=True, error_model="numpy", **options)
-    return cast("Callable[[Function], Function]", decorate)
+class _KernelFiles(IndexDataCacheFile):
+    """Keeps each compiled kernel in one file, named after everything that its code depends on.
+
+    numba itself numbers its files in an index. Workers that start together can then take the same
+    number for different argument types or CPUs, and later run each other's code. Nor does it notice
+    a change in a step that another file's kernel calls.
+    """
+
+    def __init__(self, folder: str, function: Any, options: str) -> None:
+        super().__init__(folder, "", None)
+        self.folder, self.function, self.options = Path(folder), function, options
+        self.source = _source_digest(function)  # Now, in case the file changes while we run.
+
+    def load(self, key: Any) -> Any:
+        with suppress(OSError, EOFError, pickle.UnpicklingError):
+            return self._load_data(self._name(key))
+
+    def save(self, key: Any, data: Any) -> None:
+        name = self._name(key)
+        kernel, version, *_ = name.split("-")
+        for path in self.folder.glob(f"{kernel}-*.kernel"):
+            if not path.name.startswith(f"{kernel}-{version}-"):
+                path.unlink(missing_ok=True)
+        self._save_data(name, data)
+
+    def _name(self, key: Any) -> str:
+        version = _digest([numba.__version__, sorted(self.ingredients(set()))])
+        python = "py{}{}".format(*sys.version_info)
+        kernel = f"{self.function.__module__}.{self.function.__name__}.{python}"
+        return f"{kernel}-{version}-{_digest(key)}.kernel"
+
+    def ingredients(self, seen: set[Any]) -> set[str]:
+        """Return digests of the kernel's source, and of the steps and constants that it names."""
+        found, scope = {self.source, self.options}, self.function.__globals__
+        seen.add(self)
+        for name in self.function.__code__.co_names:
+            value = scope.get(name)
+            if isinstance(files := getattr(value, "_fauve_files", None), _KernelFiles):
+                found |= set() if files in seen else files.ingredients(seen)
+            elif isinstance(value, int | float | tuple | np.generic):
+                found.add(f"{name} = {value!r}")
+            elif inspect.isfunction(intrinsic := getattr(value, "__wrapped__", None)):
+                found.add(_source_digest(intrinsic))
+        return found
+
+
+def _digest(contents: Any) -> str:
+    return hashlib.sha256(repr(contents).encode()).hexdigest()[:16]
+
+
+def _source_digest(function: Any) -> str:
+    return _file_digest(inspect.getfile(function))
+
+
+@cache
+def _file_digest(path: str) -> str:
+    return _digest(Path(path).read_bytes())
+
+
+class _KernelCache(FunctionCache):
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(OSError):  # A full disk costs the next run some time, and no more.
+            super().save_overload(sig, data)
+
+
+def _compiler(fastmath: set[str], **options: Any) -> Callable[[Function], Function]:
+    decorate = numba.njit(nogil=True, error_model="numpy", fastmath=fastmath, **options)
+
+    def compiled(function: Function) -> Function:
+        dispatcher = decorate(function)
+        # numba tries the package's folder, then the user's. With neither, each run compiles.
+        with suppress(RuntimeError, OSError):
+            store = _KernelCache(function)
+            settings = repr((sorted(fastmath), options))
+            store._cache_file = _KernelFiles(store.cache_path, function, settings)
+            dispatcher._cache, dispatcher._fauve_files = store, store._cache_file
+        return cast("Function", dispatcher)
+
+    return compiled
 
 
 kernel = _compiler(fastmath=_FAST_MATH)
@@ -39,7 +123,7 @@ def padded(size: int, multiple: int = LANES) -> int:
 
 
 def row_length(size: int) -> int:
-    """Round `size` up to an odd number of vectors, so that a column spreads over the cache's sets."""
+    """Round `size` up to an odd number of vectors, to spread a column over the cache's sets."""
     return padded(size) | LANES
 
 
