@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from fauve.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from fauve.assess.calibration import calibrate as calibrate
     from fauve.assess.grid_check import check_grid as check_grid
     from fauve.assess.simulate import Simulation as Simulation
     from fauve.assess.simulate import simulate as simulate
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from fauve.result import Result as Result
     from fauve.result import read_catalog as read_catalog
     from fauve.spectra import Spectra as Spectra
+    from fauve.spectra import join_arms as join_arms
     from fauve.survey.run import fit_survey as fit_survey
     from fauve.survey.shards import merge_shards as merge_shards
 
@@ -49,6 +51,7 @@ _HOMES = {
     "bootstrap": "likelihood.simulation",
     "build_grid": "formats",
     "check_grid": "assess.grid_check",
+    "calibrate": "assess.calibration",
     "cramer_rao": "fitting.function",
     "fit": "fitting.fitter",
     "fit_gaussians": "fitting.gaussians",
@@ -57,6 +60,7 @@ _HOMES = {
     "fit_sources": "imaging.sources",
     "fit_survey": "survey.run",
     "merge_shards": "survey.shards",
+    "join_arms": "spectra",
     "monte_carlo": "likelihood.simulation",
     "read_catalog": "result",
     "read_grid": "formats",

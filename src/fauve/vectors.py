@@ -82,3 +82,19 @@ def multiply_add(_: Any, first: Any, second: Any, addend: Any) -> Any:
         return builder.fadd(product, arguments[2], flags=("contract",))
 
     return _VECTOR(_VECTOR, _VECTOR, _VECTOR), emit
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """prefetch(array, offset): start to bring a vector from memory, without waiting for it."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = builder.bitcast(
+            _address(context, builder, signature, arguments), cgutils.voidptr_t
+        )
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        read, keep_in_second_cache, data = map(cgutils.int32_t, (0, 2, 1))
+        builder.call(function, [address, read, keep_in_second_cache, data])
+
+    return (types.void(array, types.intp), emit) if _is_contiguous_float32(array) else None

@@ -3,10 +3,13 @@
 Command modules import the library inside their functions, so that `--help` starts at once.
 """
 
+import atexit
+import gc
 from typing import Any
 
 import click
 
+from fauve.cli.calibrate import calibrate
 from fauve.cli.demo import demo
 from fauve.cli.ferre import ferre
 from fauve.cli.fit import fit, merge
@@ -39,8 +42,13 @@ class _Commands(click.Group):
 @click.version_option(__version__, prog_name="fauve")
 def main() -> None:
     """Physical parameters, with error bars that can be believed, from spectra and images."""
+    # Imports make many objects that never become garbage. Looking through them again and again,
+    # and once more at exit, would be a quarter of a short run.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
+main.add_command(calibrate)
 main.add_command(demo)
 main.add_command(ferre)
 main.add_command(fit)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fauve.fitting.best_fit import best_fit
+from fauve.fitting.calibrated import model_error
 from fauve.fitting.diagnosis import diagnose
 from fauve.fitting.estimate import Method
 from fauve.fitting.parameters import (
@@ -59,11 +60,24 @@ class BlockFitter:
         verdict = diagnose(model, estimate, constraints, to_model(model, limits))
 
         parameters, pixels = estimate.parameters, [arm.pixels for arm in model.arms]
-        covariance = estimate.noise * verdict.widening[:, None, None] + estimate.systematic
+        noise = estimate.noise * verdict.widening[:, None, None]
+        covariance, flags = noise + estimate.systematic, verdict.flags
         count = np.maximum(sum(arm.count for arm in pixels), 1)
         columns = {"snr": sum(np.nan_to_num(arm.snr) * arm.count for arm in pixels) / count}
         if model.options.robust:
             columns["n_rejected"] = estimate.n_rejected.astype(np.int32)
+        if model.grid.calibration is not None:
+            added = model_error(model, estimate, constraints)
+            covariance += added.covariance
+            flags = np.where(verdict.failed, flags, flags | added.flags).astype(np.int32)
+            variance = np.abs(np.diagonal(noise, axis1=1, axis2=2)) * added.noise_share[:, None]
+            found = {
+                f"{name}_noise_error": np.sqrt(variance[:, j])
+                for j, name in enumerate(model.grid.names)
+            }
+            columns |= {
+                name: _blanked(c, verdict.failed) for name, c in (found | added.columns).items()
+            }
         if self.profile:
             errors = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2))
             ends = profile_intervals(
@@ -80,7 +94,7 @@ class BlockFitter:
             _blanked(covariance_from_model(model, parameters, covariance), verdict.failed),
             verdict.chi2,
             verdict.dof,
-            verdict.flags,
+            flags,
             columns=columns | estimate.columns,
             arrays=arrays,
         )

@@ -53,6 +53,9 @@ class Fitter:
         bounds: name -> (lowest, highest).
         priors: name -> (mean, sigma). Here and above, a number may be an array with one value for
             each spectrum, in which NaN leaves that spectrum free.
+        per_star: a table, or its path, with a row for each `id`. A column `logg` fixes that
+            parameter, `logg` with `logg_error` is a prior, and `logg_lower` and `logg_upper` are
+            bounds. The result's column `per_star` is 0 for spectra that have no row.
         profile: add `teff_lower`, `teff_upper` and so on, from the profile of the likelihood.
         keep_model: keep each spectrum's `model`, `residuals` and `pulls` in the result.
         optimiser, starts, steps, seed, keep_path: as for `fit_model`.
@@ -75,6 +78,7 @@ class Fitter:
         fixed: Mapping[str, Any] | None = None,
         bounds: Mapping[str, Any] | None = None,
         priors: Mapping[str, Any] | None = None,
+        per_star: Any = None,
         profile: bool = False,
         keep_model: bool = False,
         optimiser: str = "lm",
@@ -103,7 +107,9 @@ class Fitter:
             robust=robust,
             exclude=exclude,
         )
-        self._knowledge = Knowledge(fixed or {}, bounds or {}, priors or {})
+        self._knowledge = Knowledge(fixed, bounds, priors, per_star)
+        if self._knowledge.index is not None:
+            self.settings["per_star"] = self._knowledge.index.table
         instruments = Instruments(grid, self.options)
         method_of_block = choose_method(grid, self.settings)
         self._fit_block = BlockFitter(instruments, method_of_block, profile, keep_model)
@@ -130,7 +136,7 @@ class Fitter:
         spectra = complete(spectra, self.grid)
         n, n_arms = len(spectra), len(spectra.arms)
         limits = limits_of(self.grid, self.options, n_arms)
-        constraints = self._knowledge.constraints(spectra, self.names(n_arms), limits)
+        constraints, matched = self._knowledge.constraints(spectra, self.names(n_arms), limits)
 
         def work(block: slice) -> list[tuple[Array, Result]]:
             parts = self._fit_block(spectra[block], constraints.select(block))
@@ -145,6 +151,7 @@ class Fitter:
         result = Result.concatenate([part for _, part in parts])
         if not np.array_equal(rows, np.arange(n)):
             result = result.spread(rows, n)
+        result = replace(result, columns={**result.columns, **matched})
         ids = np.arange(n) if spectra.ids is None else spectra.ids
         return replace(
             result,
@@ -166,7 +173,7 @@ class Fitter:
         """Return the vectors that MATISSE, or the kernel, projects each of these spectra on."""
         spectra, n_arms = complete(spectra, self.grid), len(spectra.arms)
         limits = limits_of(self.grid, self.options, n_arms)
-        constraints = self._knowledge.constraints(spectra, self.names(n_arms), limits)
+        constraints, matched = self._knowledge.constraints(spectra, self.names(n_arms), limits)
         return projection_vectors(self._fit_block, spectra, constraints)
 
     def meta(self) -> dict[str, Any]:

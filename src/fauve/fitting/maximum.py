@@ -88,7 +88,8 @@ def _settle_weights(model: SpectrumModel, best: Solution, constraints: Constrain
     """Reject outliers and measure unknown noise, refitting in place. Return the rejected counts."""
     n_rejected = np.zeros(model.n_rows, np.int64)
     known = model.arms[0].pixels.known
-    rows = np.flatnonzero(~known | model.options.robust | bool(model.options.velocities))
+    always = model.options.robust or model.options.velocities or model.grid.calibration
+    rows = np.flatnonzero(~known | bool(always))
     for _ in range(_MOST_REVIEWS):
         if not len(rows):
             break

@@ -41,6 +41,13 @@ def model_constraints(model: SpectrumModel, given: Constraints, limits: Array) -
     for array in (lower, upper, mean):
         array[:, squared] **= 2
     precision[:, model.nuisance] = 1
+    if (calibration := model.grid.calibration) is not None:
+        for j in np.flatnonzero(np.isfinite(calibration.prior[1])):
+            unset = (precision[:, j] == 0) & (lower[:, j] < upper[:, j])
+            mean[unset, j], precision[unset, j] = (
+                calibration.prior[0, j],
+                calibration.prior[1, j] ** -2,
+            )
     return constraints
 
 

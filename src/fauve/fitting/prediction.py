@@ -8,6 +8,7 @@ import numpy as np
 from fauve.errors import FauveError
 from fauve.fitting.best_fit import best_fit
 from fauve.fitting.settings import VELOCITIES
+from fauve.grid import Grid
 from fauve.jit import Array
 from fauve.models.spectrum.instrument import Instruments
 from fauve.models.spectrum.options import LARGEST_BROADENING, Options
@@ -16,8 +17,10 @@ from fauve.models.spectrum.weights import keep_covered
 from fauve.parallel import split
 from fauve.result import Result
 from fauve.spectra import Spectra
+from fauve.spectra.resampling import resampling
 
 _BLOCK_PIXELS = 1 << 20
+_DECONVOLUTION_STEPS = 4
 
 
 def predict(instruments: Instruments, points: Any, like: Spectra) -> Array:
@@ -33,12 +36,15 @@ def predict(instruments: Instruments, points: Any, like: Spectra) -> Array:
         raise FauveError(f"{', '.join(extras)} must be finite; drop the rows that are not")
     like = complete(like if len(like) == len(values) else like[:1], grid)
     like = replace(like, error=None, mask=None, error_known=None, correlation=None)
-    instruments = instruments.with_options(options)
+    sharpened = _sharpened(grid, like)
+    instruments = (
+        instruments.with_options(options) if sharpened is grid else Instruments(sharpened, options)
+    )
 
     models = np.full((len(values), like.n_pixels), np.nan)
     for block in split(len(values), max(_BLOCK_PIXELS // like.n_pixels, 1), 1):
         spectra = like[np.arange(block.start, block.stop) % len(like)]
-        for rows, windows in group(spectra, grid, options):
+        for rows, windows in group(spectra, sharpened, options):
             if windows:
                 model = instruments.model(spectra[rows], windows)
                 parameters = np.zeros((len(rows), model.size))
@@ -49,6 +55,27 @@ def predict(instruments: Instruments, points: Any, like: Spectra) -> Array:
                     model, parameters, spectra[rows], windows, ["model"]
                 )["model"]
     return models
+
+
+def _sharpened(grid: Grid, like: Spectra) -> Grid:
+    """Return the grid with its correction deconvolved as far as the data are sharper than it.
+
+    A fit smooths such data to the calibration's resolution, and so finds the correction again.
+    """
+    if (calibration := grid.calibration) is None:
+        return grid
+    axis, width = np.log(calibration.wavelength), calibration.line_width
+    wanted = np.nan_to_num(
+        np.fmin.reduce(like.line_width(), axis=None), nan=grid.line_width().min()
+    )
+    if wanted > 0.98 * width.max():
+        return grid
+    smooth = resampling(axis, axis, np.sqrt(np.maximum(width**2 - wanted**2, 0)))
+    correction = calibration.correction.copy()
+    for _ in range(_DECONVOLUTION_STEPS):
+        correction += calibration.correction - smooth(correction)
+    changes = {"correction": correction, "line_width": np.minimum(width, wanted), "sharpness": 1.0}
+    return grid.with_calibration(replace(calibration, **changes))
 
 
 def _options(fitted: Options, points: Any, names: list[str]) -> Options:

@@ -20,7 +20,7 @@ _SAME = 3.0
 class _SketchModel(Model):
     """Spectra and models as coordinates in the sketch of each arm."""
 
-    stopping = Stopping(tolerance=0.1, most_evaluations=15)
+    stopping = Stopping(tolerance=0.5, most_evaluations=10)
 
     def __init__(self, sketches: Sequence[Sketch], projections: Sequence[Projection]) -> None:
         self.arms = list(zip(sketches, projections, strict=True))

@@ -9,14 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fauve.jit import Array, aligned, kernel, step
+from fauve.jit import LANES, Array, aligned, kernel, step
 from fauve.models.spectrum import operators
 from fauve.models.spectrum.operators import blur, broaden, gather, interpolate, locate
 from fauve.models.spectrum.options import LARGEST_BROADENING
 from fauve.models.spectrum.pixels import Pixels
 from fauve.models.spectrum.prepared import PreparedGrid
+from fauve.models.spectrum.ripple import Ripples, whiten
 from fauve.products import combine, combine_one, gram
 from fauve.spectra.wavelengths import SPEED_OF_LIGHT
+from fauve.vectors import prefetch
 
 
 class _Optics(NamedTuple):
@@ -39,6 +41,7 @@ class _Data(NamedTuple):
     abscissa: Array
     blur: Array
     frame: Array
+    gains: Array
 
 
 class _Work(NamedTuple):
@@ -82,6 +85,7 @@ class Arm:
         )
         self.frame = np.zeros((len(pixels.flux), 2), np.float32)
         self.covered = np.tile([-np.inf, np.inf], (len(pixels.flux), 1))
+        self.ripples = Ripples(prepared, pixels)
         self._work: dict[int, _Work] = {}
 
     def frame_continuum(self) -> None:
@@ -118,14 +122,8 @@ class Arm:
         **wanted: Array,
     ) -> Array:
         pixels = self.pixels
-        data = _Data(
-            pixels.flux,
-            pixels.root_weight,
-            pixels.position,
-            pixels.abscissa,
-            pixels.blur,
-            self.frame,
-        )
+        seen = pixels.flux, pixels.root_weight, pixels.position, pixels.abscissa, pixels.blur
+        data = _Data(*seen, self.frame, self.ripples.gains)
         work = self._workspace(coefficients.shape[1] + local.shape[1] + 1)
         given = map(np.ascontiguousarray, (rows, coefficients, local))
         _evaluate(*given, derivatives, self.optics, data, work, *(_UNWANTED | wanted).values())
@@ -176,6 +174,10 @@ def _evaluate(
 ) -> None:
     """Fill whichever of `systems`, `designs` and `models` has rows."""
     for i, row in enumerate(rows):
+        # The spectrum arrives from memory while its model is being expanded.
+        for p in range(0, data.flux.shape[1], LANES):
+            prefetch(data.flux[row], p)
+            prefetch(data.root_weight[row], p)
         n_rows = _expand(coefficients[i], local[i], derivatives, optics, work)
         if optics.pixel_size:
             n_rows = _operate(
@@ -185,6 +187,8 @@ def _evaluate(
         abscissa = data.abscissa[min(row, len(data.abscissa) - 1)]
         _continuum(terms, abscissa, data.frame[row], work.terms)
         n_rows = _weigh(work.rows, n_rows, work.terms, data.flux[row], data.root_weight[row])
+        if len(data.gains) and not len(models):
+            whiten(work.rows[1:n_rows], data.root_weight[row], data.gains[row])
         if len(systems):
             gram(work.rows[1:n_rows], systems[i])
         if len(designs):

@@ -33,7 +33,7 @@ def degrade(
     smooth = resampling(axis, axis[::stride], sigma)
     widest_gap = FWHM_PER_SIGMA * np.median(own / np.gradient(axis))
     filled, variance, missing, unit = _bridge_gaps(
-        np.ascontiguousarray(flux, float), np.ascontiguousarray(error, float), max(widest_gap, 2.0)
+        np.array(flux, order="C"), np.array(error, flux.dtype, order="C"), max(widest_gap, 2.0)
     )
     gain, new_lags = _propagate(smooth.taps[len(sigma) // 2], stride, lags)
     new_variance = gain * Resampling(smooth.first, smooth.taps**2)(variance)
@@ -58,9 +58,9 @@ def _propagate(taps: Array, stride: int, lags: Array) -> tuple[Array, Array]:
 @kernel
 def _bridge_gaps(flux: Array, error: Array, widest_gap: float) -> tuple[Array, Array, Array, Array]:
     """Return flux, variance and wide gaps, as float32 in units of each spectrum's typical error."""
-    filled = np.zeros(flux.shape, np.float32)
-    variance = np.zeros(flux.shape, np.float32)
-    missing = np.ones(flux.shape, np.float32)
+    filled = np.empty(flux.shape, np.float32)
+    variance = np.empty(flux.shape, np.float32)
+    missing = np.empty(flux.shape, np.float32)
     unit = np.empty((len(flux), 1))
     for i in range(len(flux)):
         unit[i, 0] = _typical_error(flux[i], error[i])
@@ -89,11 +89,17 @@ def _bridge(
     missing: Array,
 ) -> None:
     """Join usable pixels by straight lines. Each then stands for half of the gaps beside it."""
-    last, weight, scale = -1, 1.0, 1 / unit
+    scale, n_missing = 1 / unit, 0
     for p in range(len(flux)):
-        if not (abs(flux[p]) < 1e30 * unit and 0 < error[p] < _NOISIEST * unit):
+        usable = (abs(flux[p]) < 1e30 * unit) & (error[p] > 0) & (error[p] < _NOISIEST * unit)
+        filled[p] = flux[p] * scale if usable else 0.0
+        variance[p] = (error[p] * scale) ** 2 if usable else 0.0
+        missing[p] = not usable
+        n_missing += not usable
+    last, weight = -1, 1.0
+    for p in range(len(flux) if n_missing else 0):
+        if missing[p]:
             continue
-        filled[p], variance[p], missing[p] = flux[p] * scale, (error[p] * scale) ** 2, 0
         gap, before = p - last - 1, weight
         weight = 1.0
         if gap and last >= 0:

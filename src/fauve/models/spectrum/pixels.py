@@ -30,6 +30,7 @@ class Pixels:
         snr: (n,) the mean of flux / error.
         count: (n,) pixels in use.
         known: (n,) whether the errors were given.
+        noise_share: (n,) of the pixels' variance. The rest is a calibration's scatter.
         lags: (n or 1, lags) correlation of the noise.
         inflation: (n,) how many pixels of this noise carry one independent measurement of a smooth
             signal. Weights are lowered by it, so that chi-square can be set against priors.
@@ -47,6 +48,7 @@ class Pixels:
     snr: Array
     count: Array
     known: Array
+    noise_share: Array
     lags: Array
     inflation: Array
     position: Array
@@ -84,12 +86,17 @@ def load(arm: Spectra, window: Window, prepared: PreparedGrid) -> Pixels:
     given = (np.ascontiguousarray(array, flux.dtype) for array in (flux, error))
     _clean(*map(_read_only, given), usable, inflation, unit, clean, weight, totals)
     scale, snr, count = totals
-    known = np.full(len(arm), arm.error is not None) if arm.error_known is None else arm.error_known
+    known = np.full(len(arm), arm.error is not None) & (arm.error_known is None or arm.error_known)
     if not known.all():
         rows = np.flatnonzero(~known)
         factor = _guess_noise(clean[rows], weight[rows], count[rows], inflation[rows])
         weight[rows] /= factor[:, None]
         snr[rows] /= factor
+    noise_share = np.ones(len(arm))
+    if prepared.scatter:
+        _add_scatter(
+            clean, weight, np.where(known, prepared.scatter**2 * inflation, 0), noise_share
+        )
     blur = np.empty((0, 0), np.float32)
     if width is not None and has_own_width(arm):
         blur = _blur(width, position, prepared, len(arm))
@@ -97,19 +104,20 @@ def load(arm: Spectra, window: Window, prepared: PreparedGrid) -> Pixels:
         np.nan_to_num(wavelength - np.exp(prepared.axis.mean())), None, position.shape[1]
     )
     return Pixels(
-        clean,
-        weight,
-        weight,
-        scale,
-        snr,
-        count,
-        known,
-        lags,
-        inflation,
-        position,
-        usable,
-        abscissa,
-        blur,
+        flux=clean,
+        base_weight=weight,
+        root_weight=weight,
+        scale=scale,
+        snr=snr,
+        count=count,
+        known=known,
+        noise_share=noise_share,
+        lags=lags,
+        inflation=inflation,
+        position=position,
+        reached=usable,
+        abscissa=abscissa,
+        blur=blur,
     )
 
 
@@ -247,6 +255,19 @@ def _scale(
         weight[p] = inverse_error[p] * up
     for p in range(len(flux), len(clean)):
         clean[p] = weight[p] = 0
+
+
+@kernel
+def _add_scatter(flux: Array, weight: Array, variance: Array, noise_share: Array) -> None:
+    """Add a variance, relative to the flux, to that of each pixel."""
+    for i in range(len(flux)):
+        relative, count, total = np.float32(variance[i]), np.float32(0), np.float32(0)
+        for p in range(flux.shape[1]):
+            share = np.float32(1) / (np.float32(1) + relative * (flux[i, p] * weight[i, p]) ** 2)
+            count += np.float32(weight[i, p] > 0)
+            total += share if weight[i, p] > 0 else np.float32(0)
+            weight[i, p] *= np.sqrt(share)
+        noise_share[i] = total / max(count, np.float32(1))
 
 
 def _guess_noise(flux: Array, weight: Array, count: Array, inflation: Array) -> Array:

@@ -29,6 +29,9 @@ _MARGIN = 16
 # The models are trusted no nearer to their ends than this many sigmas of the smoothing kernel.
 _END_SIGMAS = 2.5
 
+# The spectra of one survey seldom differ in resolution by more than this factor.
+_OTHER_INSTRUMENT = 1.3
+
 
 class PreparedGrid:
     """The models as one arm sees them, as coefficients times components.
@@ -49,6 +52,7 @@ class PreparedGrid:
         log_scale: interpolates the brightness that was taken out of absolute fluxes, if any.
         unit: the flux that is 1 here.
         degree: of the continuum, or -1 for none.
+        scatter: the models' error in each pixel, relative to the flux, that a calibration leaves.
     """
 
     def __init__(self, grid: Grid, setup: Setup, options: Options) -> None:
@@ -60,6 +64,7 @@ class PreparedGrid:
         self.width = self._line_width(self.axis)
         self.valid = self._valid_range()
         self.degree = self._continuum_degree()
+        self.scatter = self._scatter()
         self.unit = float(np.median(grid.factors.scale))
         self.factors, self.nuisance_vectors = self._resample()
         self.components = self._for_kernels(self.factors.components)
@@ -97,12 +102,25 @@ class PreparedGrid:
         """The least and the greatest shift in ln(wavelength) that a fit may find."""
         return doppler(np.array(self.options.velocities or (0.0, 0.0)))
 
-    def _line_width(self, axis: Array) -> Array:
-        sharpest = sharpest_width(self.grid, self.setup.medium, axis)
+    @cached_property
+    def is_foreign(self) -> bool:
+        """Whether the data's resolution shows that they are not from the reference instrument."""
+        reference = sharpest_width(self.grid, self.setup.medium, self.axis).mean()
+        stated = self._stated_width(self.axis).mean()
+        return bool(
+            stated and not reference / _OTHER_INSTRUMENT < stated < reference * _OTHER_INSTRUMENT
+        )
+
+    def _stated_width(self, axis: Array) -> Array:
         if not self.setup.profile:
-            return sharpest
+            return np.zeros_like(axis)
         knots, log_width = np.transpose(self.setup.profile)
-        return np.maximum(np.exp(np.interp(axis + self.shifts.mean(), knots, log_width)), sharpest)
+        return np.exp(np.interp(axis + self.shifts.mean(), knots, log_width))
+
+    def _line_width(self, axis: Array) -> Array:
+        return np.maximum(
+            self._stated_width(axis), sharpest_width(self.grid, self.setup.medium, axis)
+        )
 
     def _lattice(self) -> tuple[float, Array]:
         """Return the step and the pixels of a lattice that covers the arm at every velocity."""
@@ -144,6 +162,13 @@ class PreparedGrid:
         n_elements = min(span / max(FWHM_PER_SIGMA * self.width.mean(), 1e-9), n_models / 2)
         return round(min(3 + 12 * span, 2 + n_elements / 60, n_elements / 8))
 
+    def _scatter(self) -> float:
+        """Data that are coarser than the reference stars average some of the scatter away."""
+        if (calibration := self.grid.calibration) is None:
+            return 0.0
+        sharpest = sharpest_width(self.grid, self.setup.medium, self.axis).mean()
+        return float(calibration.scatter * np.sqrt(sharpest / self.width.mean() if sharpest else 1))
+
     def _resample(self) -> tuple[Factors, Array]:
         """Return the models, with any calibration's correction, and its nuisance vectors."""
         grid, medium = self.grid, self.setup.medium
@@ -159,7 +184,7 @@ class PreparedGrid:
             correction = self._smooth(calibration.correction, axis, calibration.line_width)
             nuisance = self._smooth(calibration.nuisance, axis, calibration.line_width)
             components = np.vstack([components, correction])
-            coefficients = np.hstack([coefficients, calibration.weights(grid.parameters)])
+            coefficients = np.hstack([coefficients, calibration.weights])
         if not grid.is_absolute:
             coefficients, scale = (
                 coefficients * scale[:, None].astype(np.float32),
@@ -168,7 +193,7 @@ class PreparedGrid:
         factors = Factors(coefficients, components, scale)
         if grid.wavelength is None or components.shape == grid.factors.components.shape:
             return factors, nuisance
-        return truncate(factors, grid.tolerance), nuisance
+        return truncate(factors, max(grid.tolerance, self.scatter / 5)), nuisance
 
     def _smooth(self, rows: Array, axis: Array, width: Array) -> Array:
         kernel = _kernel(self.width, np.interp(self.axis, axis, width))

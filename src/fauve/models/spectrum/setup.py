@@ -15,13 +15,13 @@ from fauve.grid import Grid
 from fauve.jit import Array, padded
 from fauve.models.spectrum.options import Options
 from fauve.spectra import Spectra
-from fauve.spectra.wavelengths import SPEED_OF_LIGHT, convert_medium, line_width
+from fauve.spectra.wavelengths import FWHM_PER_SIGMA, SPEED_OF_LIGHT, convert_medium, line_width
 
 # Data that are sharper than the models by less than this count as equally sharp.
 _SHARPER = 1.02
 
-# Smoothed data keep one pixel for this many sigmas of the kernel: at least two for each FWHM.
-_SIGMAS_PER_PIXEL = 1.15
+# Smoothed data keep one pixel for this many sigmas of the kernel, and two for each FWHM at least.
+_SIGMAS_PER_PIXEL = 1.4
 
 _RUNGS_PER_OCTAVE = 8
 _PROFILE_KNOTS = 65
@@ -89,7 +89,25 @@ def complete(spectra: Spectra, grid: Grid) -> Spectra:
             f"{which} not say whether wavelengths are in air or in vacuum; "
             "give medium='air' or 'vacuum' (--medium)"
         )
-    return spectra
+    return _with_true_width(spectra, grid)
+
+
+def _with_true_width(spectra: Spectra, grid: Grid) -> Spectra:
+    """Spectra that state the reference stars' resolution have the one that was measured in those."""
+    calibration, stated = (
+        grid.calibration,
+        spectra.resolution if spectra.fwhm is None else spectra.fwhm,
+    )
+    if calibration is None or calibration.sharpness == 1 or stated is None or np.ndim(stated):
+        return spectra
+    width = line_width(calibration.wavelength, spectra.resolution, spectra.fwhm)
+    if not np.allclose(
+        width, calibration.line_width * calibration.sharpness, rtol=_SHARPER - 1, atol=0
+    ):
+        return spectra
+    if spectra.fwhm is None:
+        return replace(spectra, resolution=spectra.resolution * calibration.sharpness)
+    return replace(spectra, fwhm=spectra.fwhm / calibration.sharpness)
 
 
 def _on_own_pixels(spectra: Spectra, grid: Grid) -> bool:
@@ -200,11 +218,12 @@ def _sharpness(arm: Spectra, grid: Grid, ends: Array, pixel: Array) -> tuple[Arr
     models = sharpest_width(grid, arm.medium, np.log(wavelength))
     own = np.where(np.isnan(own).all(1, keepdims=True), _unstated(grid, arm, wavelength), own)
     kernel = np.sqrt(np.fmax(models**2 - own**2, 0)).min(axis=1)
-    stride = np.maximum(np.round(_SIGMAS_PER_PIXEL * kernel / np.maximum(pixel, 1e-12)), 1)
+    spacing = np.minimum(_SIGMAS_PER_PIXEL * kernel, FWHM_PER_SIGMA / 2 * models.min(axis=1))
+    stride = np.maximum(np.floor(spacing / np.maximum(pixel, 1e-12) + 0.5), 1)
     stride = np.where((models > _SHARPER * own).any(axis=1), stride, 0)
     if not has_own_width(arm):
         return np.zeros(1), stride
-    narrowest = np.fmax(np.fmin.reduce(np.maximum(own, models), axis=1), 1e-9)
+    narrowest = np.fmax(np.fmin.reduce(own, axis=1), 1e-9)
     return np.floor(_RUNGS_PER_OCTAVE * np.log2(narrowest)), stride
 
 

@@ -1,4 +1,4 @@
-"""Decide which pixels count, and for how much: coverage, outliers and unknown noise."""
+"""Decide which pixels count, and for how much: coverage, outliers, unknown noise, ripples."""
 
 from typing import NamedTuple
 
@@ -53,6 +53,7 @@ def keep_covered(model: SpectrumModel, parameters: Array) -> None:
         if pixels.root_weight is not pixels.base_weight:
             _keep_within(pixels.position, arm.covered, pixels.root_weight, pixels.count)
         arm.frame_continuum()
+        arm.ripples.update(np.arange(model.n_rows))
 
 
 def _covered(model: SpectrumModel, arm: int, parameters: Array) -> Array:
@@ -95,6 +96,7 @@ def review(model: SpectrumModel, rows: Array, parameters: Array) -> Review:
             changed,
             n_rejected,
         )
+        arm.ripples.review(rows, fitted, changed)
     return Review(changed, n_rejected)
 
 
