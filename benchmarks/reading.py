@@ -83,7 +83,7 @@ def one_star_files(folder, n_files=10_000):
 
 def stream(path):
     """Return the spectra per CPU-second, and this process's peak memory in MB."""
-    next(iter_spectra(path))
+    count([path])  # So that the file is in the page cache, and the libraries are loaded.
     start = time.process_time()
     rate = count([path]) / (time.process_time() - start)
     status = Path("/proc/self/status").read_text()

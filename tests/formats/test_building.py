@@ -123,7 +123,7 @@ def test_a_pattern_reads_the_numbers_in_a_name(pattern, name, values):
     [
         ({"medium": None}, "air or vacuum"),
         ({"pattern": "star{teff}"}, "check the pattern"),
-        ({"pattern": "t{teff}_*"}, "two models at teff=5000 differ"),
+        ({"pattern": "t{teff}_*"}, r"t5000_g450.txt: .*t5000_g400.txt is also at teff=5000"),
         ({"header": {"mass": "M"}}, "no number for M"),
         ({"step": 0.5}, "would skip over lines"),
         ({"fwhm": 0.5, "model_fwhm": 1}, "smoother than"),

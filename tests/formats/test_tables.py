@@ -18,21 +18,28 @@ def test_ids_stay_text_and_names_are_found_in_any_case(suffix, tmp_path):
     if suffix == "hdf5":
         table["Teff"] = table["Teff"].astype(float).filled(np.nan)
         table.convert_unicode_to_bytestring()
-    table.write(
-        path := tmp_path / f"a.{suffix}",
-        **{"vot": {"format": "votable"}, "hdf5": {"path": "t"}}.get(suffix, {}),
-    )
+    options = {"vot": {"format": "votable"}, "hdf5": {"path": "t"}}.get(suffix, {})
+    table.write(path := tmp_path / f"a.{suffix}", **options)
     found = read_table(path)
     assert list(found) == ["id", "teff"] and found["Id"].tolist() == IDS and "TEFF" in found
     np.testing.assert_array_equal(found["TEFF"], [5777, np.nan, 4000, 6000])
 
 
 def test_a_spreadsheets_export_is_read(tmp_path):
-    text = "My stars;;;\r\nName;Teff (K);logg;Gaia\r\nHD 1;5777;4,438;5937083312263887617\r\nHD 2;;4,5;\r\n"
+    text = "My stars;;;\r\nName;Teff (K);logg;Gaia\r\n"
+    text += "HD 1;5777;4,438;5937083312263887617\r\nHD 2;;4,5;\r\n"
     (tmp_path / "a.csv").write_text(text)
     table = read_table(tmp_path / "a.csv")
     assert table["logg"].tolist() == [4.438, 4.5] and np.isnan(table["teff"][1])
     assert table["gaia"].tolist() == ["5937083312263887617", ""]
+
+
+@pytest.mark.parametrize("header", ["id,teff\n", "# id,teff\n", "Made by,me\nYear,2024\nid,teff\n"])
+@pytest.mark.parametrize("first", ["Sun,5777", "Sun,", "Sun,nan"])
+def test_a_first_row_unlike_the_others_is_not_taken_for_a_header(header, first, tmp_path):
+    (tmp_path / "a.csv").write_text(f"{header}{first}\n" + "100030,4977\n" * 9)
+    table = read_table(tmp_path / "a.csv")
+    assert table["id"].tolist() == ["Sun"] + ["100030"] * 9
 
 
 @pytest.mark.parametrize("cell", ['"5,777"', "about 5777", "(5777)"])

@@ -1,5 +1,7 @@
+import bz2
 import gzip
 import io
+import lzma
 import subprocess
 import sys
 
@@ -57,6 +59,7 @@ AS_SAVED = {
     "nm in the header": lambda s: table([s[0] / 10, *s[1:]], " ", "Wavelength (nm),flux,error"),
     "nm in the name": lambda s: table([s[0] / 10, *s[1:]], header="wave_nm,flux,error"),
     "nm in a row": lambda s: table([s[0] / 10, *s[1:]], header="wave,flux,error\nnm,Jy,Jy"),
+    "a rule": lambda s: table(s, header="wave,flux,error\n-,-,-"),
     "bare nm": lambda s: table([s[0] / 10, *s[1:]]),
     "bare microns": lambda s: table([s[0] / 1e4, *s[1:]]),
     "frequency": lambda s: table([2.99792458e18 / s[0], *s[1:]], header="wave [Hz],flux,error"),
@@ -75,8 +78,9 @@ def test_a_table_reads_the_same_however_it_was_saved(way, star, read, holds):
     holds(read(AS_SAVED[way](star)), star)
 
 
-def test_a_gzipped_table_is_known_by_its_content(tmp_path, star, holds):
-    (tmp_path / "star").write_bytes(gzip.compress(table(star).encode()))
+@pytest.mark.parametrize("packer", [gzip, bz2, lzma])
+def test_a_compressed_table_is_known_by_its_content(packer, tmp_path, star, holds):
+    (tmp_path / "star").write_bytes(packer.compress(table(star).encode()))
     holds(read_spectra(tmp_path / "star"), star)
 
 

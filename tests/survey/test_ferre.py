@@ -129,8 +129,10 @@ def test_ferre_reads_the_binary_grids_and_node_files_that_fauve_writes(job):
 
 def test_several_grid_files_and_headers_are_joined_in_their_order(job):
     flux, nodes = job.grid.factors.expand(), job.grid.parameters
-    gapped = np.r_[WAVELENGTH[:100], WAVELENGTH[100:200] + 50]
-    write_grid(Grid(nodes, flux[:, :200], wavelength=gapped), job.folder / "x.dat")
+    gapped = np.r_[WAVELENGTH[:100], WAVELENGTH[100:] + 50]
+    write_grid(Grid(nodes, flux, wavelength=gapped), job.folder / "arms.dat")
+    job.agree(**{"SYNTHFILE(1)": "'arms.dat'"})
+    write_grid(Grid(nodes, flux[:, :200], wavelength=WAVELENGTH[:200]), job.folder / "x.dat")
     write_grid(Grid(nodes, flux[:, 200:], wavelength=WAVELENGTH[:100]), job.folder / "y.dat")
     job.agree(**{"SYNTHFILE(1)": "'x.dat'", "SYNTHFILE(2)": "'y.dat'"})
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from fauve.cli.progress_bar import progress_bar
+from fauve.cli.console import announcing_compilation, long_progress
 
 
 @click.command()
@@ -30,7 +30,7 @@ def ferre(control_file: Path, output: Path | None, threads: int | None, overwrit
     start = time.perf_counter()
     if output:
         check_output(output, overwrite=overwrite)
-    with progress_bar("Fitting") as progress:
+    with announcing_compilation(), long_progress("Fitting") as progress:
         run = run_ferre(control_file, threads=threads, overwrite=overwrite, progress=progress)
     for note in run.notes:
         click.echo(note, err=True)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fauve.cli.progress_bar import progress_bar
+from fauve.cli.console import long_progress
 from fauve.cli.reading import POSITIVE, pairs, reading_option
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ def build(models: tuple[str, ...], output: Path, overwrite: bool, **options: Any
 
     check_output(output, overwrite=overwrite)
     given = {name: value for name, value in options.items() if value not in (None, ())}
-    with progress_bar("Reading models") as progress:
+    with long_progress("Reading models") as progress:
         built = build_grid(models, progress=progress, **given)
     _write(built, output, overwrite)
 

@@ -130,10 +130,7 @@ def _stated(sheet: Sheet) -> dict[str, Any]:
         fields["resolution"], fields["fwhm"] = power, None
     ids = (meta.get(key) for key in ("id", "ids", "source_id", "obid", "object"))
     fields["ids"] = next((str(value) for value in ids if value not in (None, "")), None)
-    medium, lags, arms = (
-        sheet.columns[key][:] if key in sheet.columns else meta.get(key)
-        for key in ("medium", "correlation", "arms")
-    )
+    medium, lags, arms = (_whole(sheet, key) for key in ("medium", "correlation", "arms"))
     media = {medium_in(word) for word in np.unique(as_text(medium))}
     if len(media) > 1:
         raise FauveError("some rows are in air and some in vacuum; put them in separate files")
@@ -141,3 +138,7 @@ def _stated(sheet: Sheet) -> dict[str, Any]:
     fields["correlation"] = lags if np.ndim(lags) else as_number(lags)
     fields["arms"] = tuple(arms) if np.ndim(arms) == 1 else ()
     return fields
+
+
+def _whole(sheet: Sheet, name: str) -> Any:
+    return sheet.columns[name][:] if name in sheet.columns else sheet.meta.get(name)

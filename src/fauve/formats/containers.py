@@ -1,11 +1,11 @@
 """Recognise the kind of a file from its first bytes, unpack it, and open what is inside."""
 
-import gzip
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path, PurePosixPath
-from typing import IO, cast
+from typing import IO
 from zipfile import ZipFile
 
 from fauve.errors import FauveError
@@ -13,7 +13,7 @@ from fauve.formats.ferre.objects import frd_sheets
 from fauve.formats.fits.hdus import Hdu, read_hdus
 from fauve.formats.hdf5 import hdf5_sheets
 from fauve.formats.npz import is_npz, npz_sheet
-from fauve.formats.parquet import parquet_sheet
+from fauve.formats.parquet import has_small_row_groups, parquet_sheet
 from fauve.formats.sheet import Sheet
 from fauve.formats.text import text_sheets
 from fauve.formats.votable import votable_sheets
@@ -31,6 +31,8 @@ _SIGNATURES = {
     b"PK\x03\x04": "zip",
     b"PK\x05\x06": "zip",
     b"\x1f\x8b": "gzip",
+    b"BZh91AY": "bz2",
+    b"\xfd7zXZ": "lzma",
     b"<?xml": "votable",
     b"<VOTABLE": "votable",
 }
@@ -39,7 +41,7 @@ _MOST_WRAPPINGS = 3
 
 
 def kind_of(file: IO[bytes]) -> str:
-    """Return "fits", "hdf5", "parquet", "zip", "gzip", "votable" or "text"."""
+    """Return "fits", "hdf5", "parquet", "zip", "gzip", "bz2", "lzma", "votable" or "text"."""
     start = file.read(16).removeprefix(b"\xef\xbb\xbf")
     file.seek(0)
     return next((kind for mark, kind in _SIGNATURES.items() if start.startswith(mark)), "text")
@@ -49,7 +51,7 @@ def has_row_access(path: Path) -> bool:
     """Tell whether any row of a file can be reached without decoding those before it."""
     with path.open("rb") as file:
         if (kind := kind_of(file)) != "zip":
-            return kind in ("fits", "hdf5", "parquet")
+            return has_small_row_groups(path) if kind == "parquet" else kind in ("fits", "hdf5")
         archive = ZipFile(file)
         return is_npz(archive) and not any(info.compress_type for info in archive.filelist)
 
@@ -71,8 +73,8 @@ def _parts(file: IO[bytes], name: str, depth: int) -> Iterator[tuple[str, Part]]
     kind = kind_of(file)
     if depth > _MOST_WRAPPINGS:
         raise FauveError("this holds archives inside archives; unpack it first")
-    if kind == "gzip":
-        yield from _parts(cast("IO[bytes]", gzip.GzipFile(fileobj=file)), name, depth + 1)
+    if kind in ("gzip", "bz2", "lzma"):
+        yield from _parts(import_module(kind).open(file), name, depth + 1)
     elif kind == "text":
         yield from ((name, sheet) for sheet in text_sheets(file))
     else:

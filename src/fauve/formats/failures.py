@@ -1,5 +1,6 @@
 """Turn whatever goes wrong while reading into one line that names the file."""
 
+import lzma
 import struct
 import zipfile
 import zlib
@@ -11,7 +12,7 @@ from fauve.errors import FauveError, FileError
 
 # What libraries raise on meeting bytes that are not what the file's start promised.
 _DAMAGE = (ArithmeticError, EOFError, LookupError, OSError, RuntimeError, TypeError, ValueError)
-_BAD_PACKING = (struct.error, zipfile.BadZipFile, zlib.error)
+_BAD_PACKING = (lzma.LZMAError, struct.error, zipfile.BadZipFile, zlib.error)
 
 
 class NoSpectrum(FauveError):

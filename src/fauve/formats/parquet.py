@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -14,8 +15,19 @@ from fauve.formats.sheet import Sheet, sheet_from_arrays, with_gaps
 METADATA_KEY = b"fauve"
 """Holds, as JSON, what all the spectra share."""
 
-_BATCH = 256
-_BUFFER = 1 << 20
+_SMALL_GROUP = 16_384
+_BATCH = 512
+_BUFFER = 1 << 16
+
+
+def has_small_row_groups(path: Path) -> bool:
+    """A row is reached by decoding its group from the start, which is cheap only in small ones."""
+    import pyarrow.parquet as pq
+
+    metadata = pq.read_metadata(path)
+    return all(
+        metadata.row_group(i).num_rows <= _SMALL_GROUP for i in range(metadata.num_row_groups)
+    )
 
 
 def parquet_sheet(file: IO[bytes] | str) -> Sheet:
@@ -93,7 +105,8 @@ class _Column:
 
 
 def _lengths(lists: Any) -> NDArray[Any]:
-    return lists.value_lengths().fill_null(0).to_numpy()
+    lengths = lists.value_lengths()
+    return (lengths.fill_null(0) if lengths.null_count else lengths).to_numpy()
 
 
 def _values(pieces: list[Any]) -> NDArray[Any]:

@@ -25,7 +25,7 @@ CHUNK_PIXELS = 1 << 21
 """Pixels in a chunk by default: about 2,000 spectra of 1,000 pixels."""
 
 _DEFAULTS = ReadOptions()
-_SUFFIXES = re.compile(r"(\.[A-Za-z]\w{0,6})?(\.gz)?$")
+_SUFFIXES = re.compile(r"(\.[A-Za-z]\w{0,6})?(\.(gz|bz2|xz))?$")
 
 
 def read_spectra(source: Any, *, join: bool = False, **options: Any) -> Spectra:
@@ -76,7 +76,8 @@ def _overridden(spectra: Spectra, options: ReadOptions) -> Spectra:
 def count_spectra(path: Source, options: ReadOptions = _DEFAULTS) -> int | None:
     """Return the number of spectra in a file whose rows can be read in any order, or else None.
 
-    Those are FITS, HDF5, Parquet and `.npz` files that are not compressed as a whole.
+    Those are FITS, HDF5 and `.npz` files that are not compressed as a whole, and Parquet files
+    with small row groups.
     """
     with blaming(path):
         if not has_row_access(Path(path)):

@@ -217,7 +217,7 @@ def _rejected(mask: NDArray[Any], bits: int | None) -> NDArray[np.bool_]:
     if bits is None or (mask.dtype == bool and bits):
         return mask.astype(bool, copy=False)
     if mask.dtype.kind == "f":
-        mask = np.nan_to_num(mask, nan=-1, posinf=-1, neginf=-1).astype(np.int64)
+        mask = np.where(np.abs(mask) < 2.0**63, mask, -1).astype(np.int64)
     return (mask.astype(np.uint64) & np.uint64(bits)) != 0
 
 

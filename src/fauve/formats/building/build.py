@@ -124,7 +124,7 @@ class _Models:
     step: float | None
     target: tuple[Any, Any]
     medium: str | None = None
-    _nodes: list[Array] = field(default_factory=list)
+    _files: dict[tuple[float, ...], Path] = field(default_factory=dict)
 
     def chunks(self, files: dict[Path, dict[str, float]], progress: Any) -> Iterator[Array]:
         waiting: list[Array] = []
@@ -145,12 +145,22 @@ class _Models:
                 self.keys = labels.usual_keys(contents.look_up)
             values = known | labels.from_header(self.keys, contents.look_up)
             self._names = list(values)
-            self._nodes.append(
-                np.column_stack([np.broadcast_to(v, len(contents)) for v in values.values()])
+            self._note(
+                path, np.column_stack([np.broadcast_to(v, len(contents)) for v in values.values()])
             )
             for start in range(0, len(contents), CHUNK):
                 rows = slice(start, min(start + CHUNK, len(contents)))
                 yield from self._resample(contents.read(rows, self.options, lambda: None, {}))
+
+    def _note(self, path: Path, nodes: Array) -> None:
+        for node in map(tuple, nodes.tolist()):
+            if node in self._files:
+                where = ", ".join(map("{}={:g}".format, self._names, node))
+                raise FauveError(
+                    f"{self._files[node]} is also at {where}; leave one of them out, or add the "
+                    "parameter in which they differ"
+                )
+            self._files[node] = path
 
     def _resample(self, models: Spectra) -> Iterator[Array]:
         if models.wavelength is None:
@@ -171,7 +181,7 @@ class _Models:
             yield from self.pixels(wavelength[:size], block.flux[:, :size])
 
     def varying_parameters(self) -> tuple[list[str], Array]:
-        nodes = np.vstack(self._nodes)
+        nodes = np.array(list(self._files))
         varies = np.ptp(nodes, axis=0) != 0
         if not varies.any():
             raise FauveError("all the models have the same parameters; check where those come from")

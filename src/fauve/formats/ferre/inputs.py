@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -152,9 +153,20 @@ class Inputs:
         return Batch(spectra, self._points[rows], weight.sum(axis=1), snr, order)
 
     def _uniform_error(self, flux: Array) -> Array:
-        """Return 1 / SNR for normalised spectra, and their level over SNR for others."""
-        level = _median(np.nan_to_num(flux))[:, None]
-        return np.where(abs(level - 1) < 0.5, 1, level) / abs(self._control.real("SNR", 1))
+        """FERRE takes SNR to hold at the grid's mean flux, which suits only data on its scale."""
+        level = self._mean_flux
+        if (
+            self.grid.is_absolute
+            or self._control.integer("CONT")
+            or self._control.integer("MFORCE")
+        ):
+            level = _median(np.nan_to_num(flux))[:, None]
+        return level / self._control.real("SNR", 1)
+
+    @cached_property
+    def _mean_flux(self) -> Any:
+        factors = self.grid.factors
+        return np.mean(factors.scale * (factors.coefficients @ factors.components.mean(axis=1)))
 
     def _is_modelled(self, wavelength: Array) -> Array:
         axes: list[Any] = [segment.wavelength for segment in self._library.segments]

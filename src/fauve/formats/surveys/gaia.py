@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fauve.errors import FauveError
 from fauve.formats import columns
 from fauve.formats.contents import Contents
 from fauve.formats.failures import NoSpectrum
@@ -78,11 +79,13 @@ def read(sheet: Sheet, options: ReadOptions) -> Contents:
     if contents.wavelength is None:
         contents.wavelength = sampling(contents.flux.shape[1])
     first = contents.wavelength if contents.wavelength.ndim == 1 else contents.wavelength[:1][0]
-    if np.nanmin(first) < 800:
+    if len(first := first[np.isfinite(first)]) < 2:
+        raise FauveError("the first star has no wavelengths; fetch the file again")
+    if first.min() < 800:
         raise XpSpectrum
-    contents.unit = "nm" if np.nanmin(first) < LAST / 10 else "Angstrom"
+    contents.unit = "nm" if first.min() < LAST / 10 else "Angstrom"
     steps = np.abs(np.diff(first[:50])) * (10 if contents.unit == "nm" else 1)
-    contents.correlation = noise_correlation(max(float(np.nanmin(steps)), _DR3_STEP / 10))
+    contents.correlation = noise_correlation(max(float(steps.min()), _DR3_STEP / 10))
     contents.medium = contents.medium or "vacuum"
     contents.resolution, contents.fwhm = RESOLUTION, None
     if "source_id" not in sheet.columns:

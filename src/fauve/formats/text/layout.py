@@ -1,6 +1,7 @@
 """Work out how a table of text is laid out: its delimiter, its header, and where its data start."""
 
 import re
+from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,8 +9,9 @@ from itertools import islice
 
 from fauve.errors import FauveError
 from fauve.formats.failures import NoSpectrum
-from fauve.formats.names import split_unit, unit_in
+from fauve.formats.names import split_unit
 from fauve.formats.text.cells import MISSING
+from fauve.formats.units import angstroms_per
 
 # The last lines show what a row looks like, since titles and headers come first.
 _SAMPLE = 5
@@ -19,7 +21,8 @@ _HEADER_REACH = 4
 
 _LINE = re.compile(rb"[^\r\n]+")
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([ed][+-]?\d+)?|\[0\]", re.IGNORECASE)
-_ARRAY = re.compile(r"[\[({]\s*(?:[-+.\d]|nan|null)[^\])}, ]*[, ][^\])}]*[\])}]", re.IGNORECASE)
+_ARRAY = re.compile(r"[\[({]\s*(?:[-+.\d]|nan|null)[^][(){}, ]*[, ][^][(){}]*[])}]", re.IGNORECASE)
+_WORDED = re.compile(r"[^\W_]")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _COMMENT_MARKS = "#!%;/*\\ \t"
 _FACT = re.compile(
@@ -127,27 +130,38 @@ def _is_value(cell: str) -> bool:
 def _find_first_row(
     text: bytes, delimiter: str, width: int, numeric: list[int]
 ) -> tuple[list[str], int, list[str]]:
-    """Return the lines above the data, the place of the first row, and its cells."""
+    """Return the lines above the data, the place of the first row, and its cells.
+
+    A row that is mostly numbers is data. So are the rows between it and a header, which may have
+    names or gaps where later rows have numbers.
+    """
     above: list[str] = []
-    headed = False
+    headed, first = False, None
     for found in islice(_LINE.finditer(text), _MOST_TITLE_LINES):
         line = _decode(found[0])
-        cells = _split(line, delimiter) if _holds_cells(line) else []
-        judged = [cells[i] for i in numeric if i < len(cells)]
+        is_row = _holds_cells(line)
+        cells = _split(line if is_row else line.lstrip("# "), delimiter)
+        judged = [cells[i] for i in numeric if i < len(cells)] if numeric else cells
         numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in judged)
-        others = sum(bool(cell) and not _is_value(cell) for cell in judged)
-        lone = width > 1 and not headed and sum(map(bool, cells)) < 2
-        if len(cells) > width // 2 and not lone and (numbers > others if numeric else headed):
-            cells += [""] * (width - len(cells))
-            return above, found.start() + (3 if found[0].startswith(b"\xef\xbb\xbf") else 0), cells
-        headed = headed or (len(cells) == width and all(cells))
+        words = sum(bool(cell) and not _is_value(cell) for cell in judged)
+        start = found.start() + (len(BOM_UTF8) if found[0].startswith(BOM_UTF8) else 0)
+        here = (len(above), start, cells + [""] * (width - len(cells)))
+        full = len(cells) > width // 2 and (headed or sum(map(bool, cells)) >= min(width, 2))
+        if is_row and full and (numbers > words if numeric else headed):
+            n_above, start, cells = first or here
+            return above[:n_above], start, cells
+        heading = not numbers and (words >= min(len(judged), 2) or _are_units(cells))
+        if heading and (is_row or not headed):
+            headed, first = headed or (len(cells) >= width and words > 0 and full), None
+        elif is_row and headed and len(cells) >= width and _WORDED.search(line):
+            first = first or here
         above.append(line)
     raise NoSpectrum("the file holds no rows of data; check that it is the right one, and whole")
 
 
 def _find_header(above: list[str], delimiter: str, width: int) -> tuple[list[str], list[str]]:
     """Return the cells of the line that names the columns, and of one with units under it."""
-    lines = [line for line in above if re.search(r"[^\W_]", line)]
+    lines = [line for line in above if _WORDED.search(line)]
     plain = [line for line in lines if _holds_cells(line)]
     labels: list[str] = []
     for line in (*plain[::-1][:2], *lines[::-1][:_HEADER_REACH]):
@@ -163,7 +177,7 @@ def _split_header(line: str, delimiter: str, width: int) -> list[str]:
     line = line.replace("#", " ")
     ways = (
         _split(line, delimiter),
-        re.findall(r"\S+(?:\s+[(\[][^)\]]*[)\]])?", line),
+        re.findall(r"\S+(?:\s+[(\[][^][()]*[)\]])?", line),
         re.split(r"\s\s+|\t|,", line.strip()),
     )
     for cells in ways:
@@ -174,26 +188,24 @@ def _split_header(line: str, delimiter: str, width: int) -> list[str]:
 
 
 def _are_units(cells: list[str]) -> bool:
-    bare = [cell.strip("()[]") for cell in cells if cell]
-    bracketed = all(cell[0] in "([" for cell in cells if cell)
-    return bool(bare) and (
-        bracketed
-        or any(unit_in(cell) == cell.lower() for cell in bare if cell[1:] or cell in "AÅ")
-        or "K" in bare[1:2]
-    )
+    """Look for a unit of wavelength or, in tables of labels, of temperature."""
+    filled = [cell for cell in cells if cell]
+    bare = (cell.strip("()[]") for cell in filled)
+    known = any(angstroms_per(cell) for cell in bare if len(cell) > 1 or cell in ("A", "Å"))
+    return bool(filled) and (known or filled[0] == "K" or all(cell[0] in "([" for cell in filled))
 
 
 def _name_columns(
     headings: list[str], labels: list[str], width: int
 ) -> tuple[list[str], dict[str, str]]:
-    names: list[str] = []
-    units = {}
+    units: dict[str, str] = {}
     for i in range(width):
         name, unit = split_unit(headings[i]) if i < len(headings) else ("", "")
-        names.append(f"{name}_{i + 1}" if name in names else name or str(i + 1))
-        if unit := unit or (labels[i].strip("()[]") if i < len(labels) else ""):
-            units[names[-1]] = unit
-    return names, units
+        name = name or str(i + 1)
+        while name in units:
+            name += f"_{i + 1}"
+        units[name] = unit or (labels[i].strip("()[]") if i < len(labels) else "")
+    return list(units), {name: unit for name, unit in units.items() if unit}
 
 
 def _find_point(sample: list[list[str]], delimiter: str) -> str:
