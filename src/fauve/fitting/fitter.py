@@ -39,8 +39,9 @@ class Fitter:
         grid: a `Grid`, a path, or the name of a bundled grid.
         method: "ml" for maximum likelihood, "matisse", "kernel" or "nearest"; or the settings
             `Matisse(...)` or `Kernel(...)`.
-        start: the first guess of "ml" or "matisse": "seeds", or a projection given as `method` is.
-            By default maximum likelihood starts from "seeds", and MATISSE from its global B0.
+        start: the first guess of "ml" or "matisse": "seeds", a projection given as `method` is, or
+            a list of these. By default maximum likelihood starts from "seeds", and on a rough grid
+            from the projections too. MATISSE starts from its global B0.
         continuum: the degree of a polynomial that multiplies the model in each arm; "auto" to
             choose it from the range; "scale" for one reported factor; None for none.
         rv: whether to fit a radial velocity, or the (lowest, highest) km/s to search.
@@ -67,7 +68,7 @@ class Fitter:
         grid: Any = "rvs",
         *,
         method: str | Matisse | Kernel = "ml",
-        start: str | Matisse | Kernel | None = None,
+        start: Any = None,
         continuum: int | str | None = "auto",
         rv: bool | tuple[float, float] = True,
         rv_per_arm: bool = False,

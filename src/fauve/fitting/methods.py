@@ -8,10 +8,11 @@ from fauve.fitting.estimate import Method
 from fauve.fitting.matisse import MatisseMethod
 from fauve.fitting.maximum import Guess, MaximumLikelihood
 from fauve.fitting.projected import Projected
+from fauve.fitting.starts import Several, Start, default_guess
 from fauve.grid import Grid
 from fauve.likelihood.optimisers import check_optimiser
 from fauve.projection.checks import check_choice
-from fauve.projection.estimators import Nearest, Settings, Start
+from fauve.projection.estimators import Nearest, Settings
 from fauve.projection.guess import refine_seeds
 from fauve.projection.kernel import Kernel
 from fauve.projection.matisse import Matisse
@@ -23,12 +24,12 @@ _SEARCH = {"optimiser": "lm", "starts": 1, "steps": None, "keep_path": False}
 
 def choose_method(grid: Grid, settings: Mapping[str, Any]) -> Method:
     """Return the method, or refuse settings that it would have to ignore."""
-    method = projection_named("method", settings["method"], "ml")
+    method = _projection_named("method", settings["method"], "ml")
     guess = _guess(settings["start"])
     if method is None:
         check_optimiser(settings["optimiser"], settings["starts"], settings["steps"])
         search = {name: settings[name] for name in (*_SEARCH, "seed")}
-        return MaximumLikelihood(guess=guess or refine_seeds, **search)
+        return MaximumLikelihood(guess=guess or default_guess, **search)
     for name, default in (_SEARCH | {"profile": False}).items():
         if settings[name] != default:
             raise FauveError(
@@ -41,7 +42,7 @@ def choose_method(grid: Grid, settings: Mapping[str, Any]) -> Method:
     return MatisseMethod(method, guess) if isinstance(method, Matisse) else Projected(method)
 
 
-def projection_named(setting: str, value: Any, *others: str) -> Settings | None:
+def _projection_named(setting: str, value: Any, *others: str) -> Settings | None:
     """Return the projection that a setting stands for, or None for one of the other names."""
     if isinstance(value, Matisse | Kernel):
         return value
@@ -53,7 +54,9 @@ def projection_named(setting: str, value: Any, *others: str) -> Settings | None:
 def _guess(start: Any) -> Guess | None:
     if start is None:
         return None
-    projection = projection_named("start", start, "seeds")
+    if isinstance(start, list | tuple) and start and None not in start:
+        return Several(tuple(filter(None, map(_guess, start))))
+    projection = _projection_named("start", start, "seeds")
     return refine_seeds if projection is None else Start(projection)
 
 

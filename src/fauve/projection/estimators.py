@@ -2,11 +2,8 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from fauve.grid.neighbours import Neighbours
 from fauve.jit import Array
-from fauve.likelihood.model import Constraints
 from fauve.models.spectrum.model import SpectrumModel
 from fauve.projection.kernel import Kernel, Regression
 from fauve.projection.matisse import Matisse, Projector
@@ -38,17 +35,3 @@ def estimate(settings: Settings, model: SpectrumModel, rows: Array, parameters: 
 
 def _index(space: Space) -> Neighbours:
     return Neighbours(space.coordinates)
-
-
-@dataclass(frozen=True)
-class Start:
-    """A projection method as a first guess. It is called as `refine_seeds` is."""
-
-    settings: Settings
-
-    def __call__(
-        self, model: SpectrumModel, rows: Array, parameters: Array, constraints: Constraints
-    ) -> tuple[Array, Array]:
-        lower, upper = (bound[rows, model.leading] for bound in constraints[:2])
-        points = estimate(self.settings, model, rows, parameters)
-        return np.arange(len(rows)), points.clip(lower, upper)

@@ -77,9 +77,9 @@ class EvenPixels:
         moments.weight[moments.weight > self.highest_weight] = 0
         return coordinates, moments
 
-    def sums(self, coordinates: Array, moments: Moments, points: Array) -> Array:
-        """Return what `restored.compare` would sum over the pixels, for the models at (n, d) points."""
-        restored, sizes = self.sketch.interpolator(points), (len(self.columns), self.line_power)
+    def sums(self, coordinates: Array, moments: Moments, restored: Array) -> Array:
+        """Return what `restored.compare` would sum over the pixels, from (n, k) coordinates."""
+        sizes = len(self.columns), self.line_power
         return _sums(coordinates, moments, restored, self.overlaps, *sizes)
 
 
@@ -145,7 +145,7 @@ def _sums(
         total, squares, along_lines = moments.sums[i, 0], moments.sums[i, 1], moments.sums[i, 2]
         residual, mixed, chi2 = total, squares + along_lines, squares
         for k in range(coordinates.shape[1]):
-            model, observed = float(restored[i, 0, k]), float(coordinates[i, k])
+            model, observed = float(restored[i, k]), float(coordinates[i, k])
             residual -= model * overlaps[0, k]
             mixed -= model * (observed + overlaps[1, k])
             chi2 += model * (model - 2 * observed)

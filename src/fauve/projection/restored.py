@@ -11,6 +11,7 @@ from fauve.projection.space import Observed, Space
 
 # Chi-square is doubtful when it is this many of its own sigmas too high.
 _DOUBTFUL_SIGMAS = 4.0
+_SKETCH_SIGMAS = 5.0
 
 # Weights, the sums of the data and of the residuals, and the three products of those two.
 _N_SUMS = 6
@@ -37,12 +38,15 @@ def compare(
 ) -> Likeness:
     """Compare some rows with the grid's models at their (k, m) parameters.
 
-    `observed`, if it is up to date, may spare a pass over the pixels.
+    `observed`, if it is up to date, sharpens the test and may spare a pass over the pixels.
     """
-    even, totals = Space.of(model).even, np.zeros((6, len(rows)))
+    space, totals, misfit = Space.of(model), np.zeros((6, len(rows))), np.zeros(len(rows))
+    if observed:
+        restored = space.interpolate(parameters[:, model.leading])
+        _misfit(observed.coordinates, restored, observed.noise, misfit)
     for i, arm in enumerate(model.arms):
-        if even and observed:
-            sums = even.sums(observed.coordinates, observed.moments, parameters)
+        if space.even and observed:
+            sums = space.even.sums(observed.coordinates, observed.moments, restored)
             others = np.flatnonzero(observed.moments.weight == 0)
             if len(others):
                 sums[:, others] = _pixel_sums(model, i, rows[others], parameters[others])
@@ -54,6 +58,9 @@ def compare(
         _add_centred(sums, noise[rows], scatter[rows], totals)
     likeness = Likeness(totals[3], *np.empty((2, len(rows))), np.empty(len(rows), bool))
     _correlate(totals, *likeness[1:])
+    # In the sketch, a wrong solution is not lost among the noise of a thousand pixels.
+    size = len(space.spread)
+    likeness.doubtful[misfit > size + _SKETCH_SIGMAS * (2 * size) ** 0.5] = True
     return likeness
 
 
@@ -76,6 +83,15 @@ def _pixel_sums(model: SpectrumModel, arm: int, rows: Array, parameters: Array) 
         *data, restored, model.predict(arm, rows, flat) if n_terms > 1 else restored, sums
     )
     return sums
+
+
+@kernel
+def _misfit(observed: Array, restored: Array, noise: Array, misfit: Array) -> None:
+    for i in range(len(misfit)):
+        total = np.float32(0)
+        for k in range(observed.shape[1]):
+            total += (observed[i, k] - restored[i, k]) ** 2
+        misfit[i] = total / noise[i] ** 2
 
 
 @kernel
