@@ -1,6 +1,7 @@
 """`fit_gaussians` beside a loop of SciPy's `leastsq`, its coverage, and real images."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 from astropy.table import Table
@@ -26,8 +27,31 @@ def sources(n, size, snr, seed=0):
     return axes, lecture, gaussian(pixel_grid((size, size)), *lecture.T[:, :, None, None])
 
 
-def scipy_loop(stamps, starts):
-    """Fit with an analytic Jacobian, from starting values that cost SciPy nothing."""
+def plain_loop(stamps, starts):
+    """Fit the axes and the angle, with an analytic Jacobian, and keep the covariance as we do."""
+    xs, ys = pixel_grid(stamps.shape[1:]).reshape(2, -1)
+
+    def parts(p):
+        cos, sin, dx, dy = np.cos(p[5]), np.sin(p[5]), xs - p[1], ys - p[2]
+        u, v = (dx * cos + dy * sin) / p[3], (dy * cos - dx * sin) / p[4]
+        return cos, sin, u, v, np.exp(-0.5 * (u**2 + v**2))
+
+    def residuals(p, data):
+        return p[0] * parts(p)[-1] + p[6] - data
+
+    def jacobian(p, data):
+        cos, sin, u, v, bell = parts(p)
+        along, across = p[0] * bell * u / p[3], p[0] * bell * v / p[4]
+        place = along * cos - across * sin, along * sin + across * cos
+        shape = along * u, across * v, across * u * p[3] - along * v * p[4]
+        return np.column_stack([bell, *place, *shape, np.ones_like(bell)])
+
+    fits = zip(stamps.reshape(len(stamps), -1), starts, strict=True)
+    return np.array([leastsq(residuals, p, (y,), jacobian, full_output=True)[0] for y, p in fits])
+
+
+def tuned_loop(stamps, starts):
+    """Give SciPy every help: the lecture's form, a Jacobian in its own layout, no covariance."""
     xy = pixel_grid(stamps.shape[1:]).reshape(2, -1)
     ones = np.ones(xy.shape[1])
 
@@ -48,18 +72,21 @@ def scipy_loop(stamps, starts):
 
 
 def speed(size, n, snr, target):
-    _, truth, clean = sources(n, size, snr)
-    stamps = clean + np.random.default_rng(1).standard_normal(clean.shape)
-    few = n // 50
-    starts = truth[:few] * [1.1, 1, 1, 1.1, 0.9, 0, 1] + [0, 0.3, -0.3, 0, 0, 0, 0]
-    ours = n / seconds(lambda: fauve.fit_gaussians(stamps, error=1.0, threads=1), 5)
-    theirs = few / seconds(lambda: scipy_loop(stamps[:few], starts), 5)
+    axes, lecture, clean = sources(n, size, snr)
+    stamps, few = clean + np.random.default_rng(1).standard_normal(clean.shape), n // 50
     what = f"{size} x {size} at S/N {snr}"
-    show(f"{what}: fits a second, fauve and leastsq", f"{ours:,.0f} and {theirs:,.0f}")
-    show(f"{what}: ratio", f"{ours / theirs:.0f}", f"at least {target}")
-    found = fauve.fit_gaussians(stamps[:few], error=1.0, form="lecture")
-    gap = np.abs(found.values - scipy_loop(stamps[:few], starts)) / found.errors
-    show(f"{what}: largest difference between them", f"{gap.max():.3f} sigma")
+    ours = n / seconds(lambda: fauve.fit_gaussians(stamps, error=1.0, threads=1), 9)
+    show(f"{what}: fits a second", f"{ours:,.0f}")
+    for loop, truth, form in ((plain_loop, axes, "axes"), (tuned_loop, lecture, "lecture")):
+        # SciPy's starting values cost it nothing, and are within 10% and half a pixel.
+        starts = truth[:few] * [1.1, 1, 1, 1.1, 0.9, 0, 1] + [0, 0.3, -0.3, 0, 0, 0, 0]
+        fit = partial(loop, stamps[:few], starts)
+        theirs = few / seconds(fit, 9)
+        peer = f"{what}: times leastsq's {loop.__name__.replace('_', ' ')} ({theirs:,.0f})"
+        show(peer, f"{ours / theirs:.0f}", f"at least {target}")
+        found = fauve.fit_gaussians(stamps[:few], error=1.0, form=form)
+        gap = (np.abs(found.values - fit()) / found.errors)[:, :3]
+        show("  the largest difference in an amplitude or a position", f"{gap.max():.3f} sigma")
 
 
 def coverage(noise, snr, n=10_000):

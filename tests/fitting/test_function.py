@@ -297,3 +297,20 @@ def test_a_poisson_model_that_touches_zero_still_finds_its_maximum(rng, start):
     through_zero = fit_model(line, X, counts, start, noise="poisson", fixed={"offset": 0})
     assert (result.chi2 < through_zero.chi2 + 1e-3).all()
     assert not result.flags.any()
+
+
+def test_a_chain_is_as_wide_as_correlated_noise_makes_the_errors(y):
+    result = fit_model(
+        decay, X, y, START, 0.1, correlation=[0.6, 0.2], optimiser="mcmc", fixed={"floor": 0.5}
+    )
+    np.testing.assert_allclose(
+        result["chain"][0].std(axis=0), result.errors[0], rtol=0.1, atol=1e-12
+    )
+    assert (result.errors > 1.3 * fit_model(decay, X, y, START, 0.1, fixed={"floor": 0.5}).errors)[
+        0, :2
+    ].all()
+
+
+def test_a_prior_on_one_fit_leaves_the_others_exactly_alone(y):
+    both = fit_model(decay, X, [y, y], START, priors={"rate": ([1, np.nan], 0.1)})
+    np.testing.assert_array_equal(both.values[1:], fit_model(decay, X, y, START).values)

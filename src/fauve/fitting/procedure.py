@@ -18,6 +18,7 @@ from fauve.likelihood.covariance import (
 )
 from fauve.likelihood.model import Constraints, Solution
 from fauve.likelihood.optimisers import Record, check_optimiser, optimise
+from fauve.likelihood.sampling import reshape_chains
 from fauve.models.data import DataModel
 from fauve.parallel import map_blocks, one_blas_thread, split
 from fauve.result import Flag, Result
@@ -72,83 +73,94 @@ class Procedure:
     ) -> Result:
         """Fit a block of problems."""
         noise, record = model.data.noise, Record(keep_path=self.keep_path)
-        fixed, priors = constraints.fixed, constraints.precision.any()
-        dof = model.n_used - _count(~fixed)
-        if noise == "estimated" and (priors or self.starts > 1 or self.optimiser != "lm"):
-            self._find_level(model, start, constraints, dof)
+        dof = model.n_used - _count(~constraints.fixed)
+        n_priors = _count((constraints.precision > 0) & ~constraints.fixed)
+        unusual = (n_priors > 0) | (self.starts > 1 or self.optimiser != "lm")
+        if noise == "estimated" and unusual.any():
+            self._find_level(model, start, constraints, dof, unusual)
         search: dict[str, Any] = {"seed": self.seed, "starts": self.starts, "steps": self.steps}
         solution = optimise(model, start, constraints, self.optimiser, record=record, **search)
-        values = solution.parameters
-        # Failed rows carry infinities and NaN through the sums, and are blanked at the end.
+        values, chi2 = solution.parameters, solution.chi2
+        # Failed rows carry infinities and NaN through the sums, and are then blanked.
         with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-            chi2 = solution.chi2 - constraints.penalty(values) if priors else solution.chi2
-            covariance, scatter, expected = self._covariance(model, solution, constraints, dof)
-            columns = {}
-            if noise == "estimated":
-                variance = np.maximum(chi2, 0) / expected
-                columns["noise"], chi2 = model.level * np.sqrt(variance), chi2 * model.level**2
-                if self.errors == "curvature":
-                    factor = np.maximum(variance, np.finfo(float).tiny)[:, None, None]
-                    covariance, scatter = covariance * factor, scatter * factor
-            columns |= model.measure(values, solution.curvature, scatter) | record.columns
-            flags: Array = record.flags | _judge(solution, covariance, constraints)
-            if noise in ("known", "poisson"):
-                flags[_is_poor(model, chi2, expected)] |= Flag.POOR_FIT
+            if n_priors.any():
+                chi2 = chi2 - constraints.penalty(values)
+            covariance, chi2 = self._assess(model, solution, constraints, chi2, dof, record)
         # Priors can stand in for data, except to show how large the noise is.
-        spare = (
-            dof - 1 if noise == "estimated" else dof + _count((constraints.precision > 0) & ~fixed)
-        )
+        spare = dof - 1 if noise == "estimated" else dof + n_priors
         scarce = ((spare < 0) | (model.n_used == 0)) & (noise != "own")
-        failed = scarce | ~np.isfinite(solution.chi2)
-        if failed.any():
-            flags[failed] = np.where(scarce[failed], Flag.TOO_FEW_PIXELS, Flag.NOT_CONVERGED)
-            for array in (values, covariance, chi2, *columns.values()):
+        if (failed := scarce | ~np.isfinite(solution.chi2)).any():
+            record.flags[failed] = np.where(scarce[failed], Flag.TOO_FEW_PIXELS, Flag.NOT_CONVERGED)
+            for array in (values, covariance, chi2, *record.columns.values()):
                 array[failed] = np.nan
         arrays = record.arrays | (_model_and_residuals(model, values) if self.keep_model else {})
-        measured = values, covariance, chi2, np.maximum(dof, 0), flags
-        return Result(names, *measured, columns=columns, arrays=arrays, meta=self.meta(noise))
+        measured = values, covariance, chi2, np.maximum(dof, 0), record.flags
+        return Result(
+            names, *measured, columns=record.columns, arrays=arrays, meta=self.meta(noise)
+        )
 
     def _find_level(
-        self, model: DataModel, start: Array, constraints: Constraints, dof: Array
+        self, model: DataModel, start: Array, constraints: Constraints, dof: Array, needed: Array
     ) -> None:
-        """Estimate the noise beforehand, for the methods that need chi-square on its true scale."""
+        """Estimate the noise beforehand, for the fits that need chi-square on its true scale."""
         unweighed = constraints._replace(precision=0 * constraints.precision)
         for limits, starts in ((unweighed, 1), (constraints, self.starts), (constraints, 1)):
             found = optimise(model, start, limits, starts=starts, seed=self.seed)
             start = found.parameters
             variance = (found.chi2 - limits.penalty(start)) / np.maximum(dof, 1)
-            model.level *= np.sqrt(np.where((variance > 0) & np.isfinite(variance), variance, 1))
+            model.level *= np.sqrt(
+                np.where(needed & (variance > 0) & (variance < np.inf), variance, 1)
+            )
 
-    def _covariance(
-        self, model: DataModel, solution: Solution, constraints: Constraints, dof: Array
-    ) -> tuple[Array, Array, Array]:
-        """Return the covariance of the parameters and of the gradient, and the mean chi-square."""
-        precision, fixed, data = constraints.precision, constraints.fixed, model.data
-        errors = error_matrix(solution.curvature, precision, fixed)
-        if careful := model.careful():
-            rows = np.flatnonzero(inflation(solution.curvature, errors) > _ILL_CONDITIONED)
-            if len(rows := rows[np.isfinite(solution.chi2[rows])]):
-                design = careful.linearise(rows, solution.parameters[rows])
-                errors[rows] = error_matrix_by_svd(design, precision[rows], fixed[rows])
-        if self.errors == "curvature" and not data.correlation:
-            return errors, solution.curvature, dof
+    def _assess(
+        self,
+        model: DataModel,
+        solution: Solution,
+        constraints: Constraints,
+        chi2: Array,
+        dof: Array,
+        record: Record,
+    ) -> tuple[Array, Array]:
+        """Return the covariance and chi-square to report. Add columns and flags to the record."""
+        noise, values = model.data.noise, solution.parameters
+        errors = _error_matrix(model, solution, constraints)
+        covariance, scatter, expected = errors, solution.curvature, dof
+        if self.errors == "sandwich" or model.data.correlation:
+            scatter, expected = self._scatter(model, values, errors, dof)
+            covariance = sandwich(errors, scatter, constraints.precision)
+        if noise == "estimated":
+            variance = np.maximum(chi2, 0) / expected
+            record.columns["noise"], chi2 = model.level * np.sqrt(variance), chi2 * model.level**2
+            if self.errors == "curvature":
+                factor = np.maximum(variance, np.finfo(float).tiny)[:, None, None]
+                covariance, scatter = covariance * factor, scatter * factor
+        elif noise != "own":
+            record.flags[_is_poor(model, chi2, expected)] |= Flag.POOR_FIT
+        if "chain" in record.arrays and covariance is not errors:
+            chain = reshape_chains(record.arrays["chain"], values, errors, covariance)
+            record.arrays["chain"] = chain.clip(
+                constraints.lower[:, None], constraints.upper[:, None]
+            )
+        record.columns = model.measure(values, solution.curvature, scatter) | record.columns
+        record.flags |= _judge(solution, covariance, constraints)
+        return covariance, chi2
+
+    def _scatter(
+        self, model: DataModel, values: Array, errors: Array, dof: Array
+    ) -> tuple[Array, Array]:
+        """Return the true covariance of the gradient, and the mean chi-square."""
+        data, scatter = model.data, np.empty_like(errors)
         if self.errors == "sandwich" and data.correlation:
             raise FauveError("correlated noise has its own sandwich covariance; leave errors= out")
-        scatter = np.empty_like(errors)
         at_once = max(1, _DESIGN_VALUES_AT_ONCE // (data.values[0].size * errors.shape[1]))
         for rows in np.split(np.arange(len(dof)), range(at_once, len(dof), at_once)):
-            design = model.linearise(rows, solution.parameters[rows])
+            design = model.linearise(rows, values[rows])
             scatter[rows] = gradient_scatter(design, data.correlation, data.shape)
-        if data.correlation:
-            # Each parameter absorbs a whole patch of correlated noise, not just one pixel of it.
-            absorbed = np.einsum("njk,njk->n", np.where(np.isfinite(errors), errors, 0), scatter)
-            return (
-                sandwich(errors, scatter, precision),
-                scatter,
-                np.fmax(model.n_used - absorbed, 1),
-            )
-        scatter *= (model.n_used / dof)[:, None, None]
-        return sandwich(errors, scatter, precision), scatter, dof
+        if not data.correlation:
+            return scatter * (model.n_used / dof)[:, None, None], dof
+        # Each parameter absorbs a whole patch of correlated noise, not just one pixel of it.
+        absorbed = np.einsum("njk,njk->n", np.where(np.isfinite(errors), errors, 0), scatter)
+        return scatter, np.fmax(model.n_used - absorbed, 1)
 
 
 def fit_in_blocks(fit: Callable[[slice], Result], n: int, largest: int, threads: int) -> Result:
@@ -188,6 +200,17 @@ def _arrays(result: Result) -> tuple[Array, ...]:
 def _count(marks: Array) -> Array:
     """Count the true values in each short row, several times faster than `sum` does."""
     return np.einsum("nj->n", marks.astype(np.int64))
+
+
+def _error_matrix(model: DataModel, solution: Solution, constraints: Constraints) -> Array:
+    precision, fixed = constraints.precision, constraints.fixed
+    errors = error_matrix(solution.curvature, precision, fixed)
+    if careful := model.careful():
+        hard = inflation(solution.curvature, errors) > _ILL_CONDITIONED
+        if len(rows := np.flatnonzero(hard & np.isfinite(solution.chi2))):
+            design = careful.linearise(rows, solution.parameters[rows])
+            errors[rows] = error_matrix_by_svd(design, precision[rows], fixed[rows])
+    return errors
 
 
 def _judge(solution: Solution, covariance: Array, constraints: Constraints) -> Array:

@@ -5,7 +5,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from fauve.fitting.gaussians import describe, natural_limits
+from fauve.fitting.gaussian_rows import describe
+from fauve.fitting.gaussians import natural_limits
 from fauve.fitting.procedure import Procedure
 from fauve.imaging.detection import Sky, cut
 from fauve.imaging.groups import Batch, batches, group, radius

@@ -9,9 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fauve.jit import Array, step
-from fauve.likelihood.cholesky import factorise, solve
-from fauve.likelihood.givens import add_equation, substitute
 from fauve.likelihood.model import Constraints, Model, Solution, Stopping
+from fauve.likelihood.moves import pin_first_to_leave, solve_free, solve_free_by_qr
 
 # The search starts undamped, as Gauss-Newton, and takes up this damping at its first failure.
 _FIRST_DAMPING = 1e-3
@@ -224,11 +223,11 @@ def _propose(
             n_free += lower[j] < upper[j]
     while n_free:
         if roots is None:
-            _solve_free(system, gradient, added, best, trial, free[:n_free], matrix, move)
+            solve_free(system, gradient, added, best, trial, free[:n_free], matrix, move)
         else:
             pulls = gradient, system[m], added
-            _solve_free_by_qr(roots.best[i], pulls, best, trial, free[:n_free], matrix, move)
-        if not _pin_first_to_leave(best, trial, lower, upper, free[:n_free], move):
+            solve_free_by_qr(roots.best[i], pulls, best, trial, free[:n_free], matrix, move)
+        if not pin_first_to_leave(best, trial, lower, upper, free[:n_free], move):
             break
         n_free -= 1
     promised = 0.0
@@ -240,74 +239,3 @@ def _propose(
         promised += moved * (2 * gradient[j] - precision[j] * moved)
         promised -= change * (moved if roots is None else change)
     return promised
-
-
-@step
-def _solve_free(
-    system: Array,
-    gradient: Array,
-    added: Array,
-    best: Array,
-    trial: Array,
-    free: Array,
-    matrix: Array,
-    move: Array,
-) -> None:
-    """Solve for the free parameters' `move`, given how far `trial` has moved the pinned ones."""
-    for a, j in enumerate(free):
-        move[a] = gradient[j]
-        if len(free) < len(best):
-            for k in range(len(best)):
-                move[a] -= system[j, k] * (trial[k] - best[k])
-        for b in range(a):
-            matrix[a, b] = system[j, free[b]]
-        matrix[a, a] = system[j, j] + added[j]
-    factorise(matrix, len(free))
-    solve(matrix, move, len(free))
-
-
-@step
-def _solve_free_by_qr(
-    root: Array,
-    pulls: tuple[Array, Array, Array],
-    best: Array,
-    trial: Array,
-    free: Array,
-    triangle: Array,
-    move: Array,
-) -> None:
-    """Do as `_solve_free` does, without ever squaring the Jacobian."""
-    gradient, from_data, added = pulls
-    size, m = len(free), len(best)
-    for a, j in enumerate(free):
-        for b in range(size):
-            triangle[a, b] = added[j] ** 0.5 if a == b else 0.0
-        triangle[a, size] = (gradient[j] - from_data[j]) / triangle[a, a] if added[j] else 0.0
-    for row in root[:m]:
-        for a, j in enumerate(free):
-            move[a] = row[j]
-        move[size] = row[m]
-        for k in range(m):
-            move[size] -= row[k] * (trial[k] - best[k])
-        add_equation(triangle, move, size)
-    substitute(triangle, move, size)
-
-
-@step
-def _pin_first_to_leave(
-    best: Array, trial: Array, lower: Array, upper: Array, free: Array, move: Array
-) -> bool:
-    """Take the move if it stays within bounds. If not, pin the parameter that leaves first."""
-    first, share = -1, 1.0
-    for a, j in enumerate(free):
-        room = (upper[j] if move[a] > 0 else lower[j]) - best[j]
-        if abs(room) < share * abs(move[a]):
-            first, share = a, room / move[a]
-    if first < 0:
-        for a, j in enumerate(free):
-            trial[j] = min(max(best[j] + move[a], lower[j]), upper[j])
-        return False
-    j = free[first]
-    trial[j] = upper[j] if move[first] > 0 else lower[j]
-    free[first] = free[-1]
-    return True

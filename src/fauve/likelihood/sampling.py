@@ -72,3 +72,23 @@ def r_hat(chain: Array) -> float:
     halves = np.concatenate([chain[:half], chain[-half:]], axis=1)
     within = halves.var(axis=0).mean(axis=0)
     return float(np.sqrt(1 + halves.mean(axis=0).var(axis=0, ddof=1) / within).max())
+
+
+def reshape_chains(chains: Array, centres: Array, assumed: Array, actual: Array) -> Array:
+    """Stretch (n, n_samples, m) chains about their centres, from one covariance to another.
+
+    A chain takes pixels to be independent, with the errors stated. Where a sandwich covariance
+    knows better, this gives the chain that spread and keeps its shape (Shaby 2014).
+    """
+    variances = np.einsum("njj->nj", assumed)
+    usable = np.isfinite(variances) & (variances > 0) & np.isfinite(np.einsum("njj->nj", actual))
+    sigma = np.sqrt(np.where(usable, variances, 1))[:, None]
+
+    def power(covariance: Array, exponent: float) -> Array:
+        scaled = covariance / sigma / sigma.swapaxes(1, 2)
+        both = usable[:, None] & usable[:, :, None]
+        values, axes = np.linalg.eigh(np.where(both, scaled, np.eye(centres.shape[1])))
+        return axes * np.maximum(values, 1e-16)[:, None] ** exponent @ axes.swapaxes(1, 2)
+
+    offsets = (chains - centres[:, None]) / sigma
+    return centres[:, None] + offsets @ power(assumed, -0.5) @ power(actual, 0.5) * sigma

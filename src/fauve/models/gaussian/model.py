@@ -48,8 +48,8 @@ class GaussianModel(DataModel):
         plain = self._plain and m == PER_SOURCE + 1
         work = aligned(9, 32) if plain else self._workspace(1, m)[0]
         products, systems = aligned(m + 1, m + 1), np.empty((k, m + 1, m + 1))
-        given = self.stamps, self._form, self.level, rows, np.ascontiguousarray(parameters)
-        (_from_moments if plain else _from_designs)(*given, work, products, systems)
+        points = rows, np.ascontiguousarray(parameters)
+        _evaluate(self.stamps, self._form, plain, self.level, *points, work, products, systems)
         return systems
 
     def linearise(self, rows: Array, parameters: Array) -> Array:
@@ -93,9 +93,10 @@ def _nodes(n: int) -> Array:
 
 
 @step
-def _from_moments(
+def _evaluate(
     stamps: Stamps,
     form: _Form,
+    plain: bool,
     level: Array,
     rows: Array,
     parameters: Array,
@@ -103,32 +104,18 @@ def _from_moments(
     products: Array,
     systems: Array,
 ) -> None:
+    """Form the normal equations: from moments for a `plain` source, or else from the design."""
     for slot, i in enumerate(rows):
         given, unit = parameters[slot], stamps.unit[i]
-        background = f32((given[6] - stamps.offset[i]) / unit)
-        source = f32(given[0] / unit), f32(given[1]), f32(given[2]), background
-        pixels = stamps.grid, stamps.values[i], stamps.weights[i]
-        chi2 = products_from_moments(source, frame(given, form.axes), *pixels, work, products)
+        if plain:
+            background = f32((given[6] - stamps.offset[i]) / unit)
+            source = f32(given[0] / unit), f32(given[1]), f32(given[2]), background
+            pixels = stamps.grid, stamps.values[i], stamps.weights[i]
+            chi2 = products_from_moments(source, frame(given, form.axes), *pixels, work, products)
+        else:
+            chi2 = _draw(stamps, i, form, given, work)
+            gram(work[: len(products)], products)
         _restore_units(products, chi2, unit, stamps.weight_unit[i] / level[i], systems[slot])
-
-
-@step
-def _from_designs(
-    stamps: Stamps,
-    form: _Form,
-    level: Array,
-    rows: Array,
-    parameters: Array,
-    work: Array,
-    products: Array,
-    systems: Array,
-) -> None:
-    for slot, i in enumerate(rows):
-        chi2 = _draw(stamps, i, form, parameters[slot], work)
-        gram(work[: len(products)], products)
-        _restore_units(
-            products, chi2, stamps.unit[i], stamps.weight_unit[i] / level[i], systems[slot]
-        )
 
 
 @step
