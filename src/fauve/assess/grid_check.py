@@ -1,4 +1,4 @@
-"""Check a grid before trusting it: its sampling, its interpolation, its holes and its bad models."""
+"""Check a grid before trusting it: its sampling, interpolation, holes and bad models."""
 
 from dataclasses import dataclass
 from typing import Any

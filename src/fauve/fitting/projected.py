@@ -64,16 +64,20 @@ def best_of_each(rows: Array, chi2: Array, n_rows: int) -> Array:
 
 def needs_polish(model: SpectrumModel) -> Array:
     """Tell which rows have unknowns besides the grid's parameters, or weights to be settled."""
-    known = model.arms[0].pixels.known
-    return ~known | (model.options.robust or model.size > model.leading.stop)
+    return _needs_review(model) | (model.size > model.leading.stop)
+
+
+def _needs_review(model: SpectrumModel) -> Array:
+    always = model.options.robust or model.options.velocities or model.grid.calibration
+    return ~model.arms[0].pixels.known | bool(always)
 
 
 def polish(
     model: SpectrumModel, rows: Array, parameters: Array, constraints: Constraints, update: Update
 ) -> Array:
-    """Estimate, fit the rest and review the weights in turn, in place. Return the rejected counts."""
+    """Estimate, fit the rest and review the weights in turn. Return the rejected counts."""
     n_rejected, active = np.zeros(model.n_rows, np.int64), rows
-    unsettled = ~model.arms[0].pixels.known | model.options.robust | bool(model.options.velocities)
+    unsettled = _needs_review(model)
     for turn in range(_MOST_REVIEWS + 1):
         if not len(active):
             break

@@ -51,7 +51,7 @@ class ProjectionVectors:
 def projection_vectors(
     fitter: BlockFitter, spectra: Spectra, given: Constraints
 ) -> ProjectionVectors:
-    """Return the vectors of spectra that `complete` has passed. Maximum likelihood has MATISSE's."""
+    """Return the vectors of spectra that `complete` has passed. For ml, they are MATISSE's."""
     grid, options = fitter.instruments.grid, fitter.instruments.options
     (_, windows), *others = group(spectra, grid, options)
     if others or not windows:

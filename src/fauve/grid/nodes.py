@@ -54,7 +54,7 @@ class Nodes(Layout):
         return self.index.around(self.places(points)).closest
 
     def environments(self, nodes: Array, multiple: int = 1) -> Array:
-        """Return the (n, multiple x environment_size) nearest nodes of some nodes, each itself first.
+        """Return the (n, multiple x environment_size) nodes around some, each itself first.
 
         At an edge or beside a hole, an environment reaches further the other way.
         """

@@ -16,7 +16,7 @@ from fauve.grid.nodes import Nodes
 from fauve.jit import Array, kernel, padded, step
 
 MOST_CENTRES = 1024
-"""Each costs time in every evaluation. This many hold three parameters as well as a lattice does."""
+"""Each costs time in every evaluation. This many hold three parameters as a lattice does."""
 
 _MOST_JUDGED = 2048
 _CHUNK = 4096
@@ -111,7 +111,7 @@ class _Shapes:
         return self._terms(self.places[nodes]) @ self.to_terms
 
     def smooth(self, values: Array) -> tuple[Array, Array]:
-        """Return the (shapes, k) amplitudes that best predict values left out, and their filters."""
+        """Return the (shapes, k) amplitudes that best predict values left out, and filters."""
         sums = sum(self._terms(self.places[rows]).T @ values[rows] for rows in _chunks(len(values)))
         amplitudes, judged = self.to_terms.T @ sums, values[self._judged]
         filters = 1 / (1 + np.outer(self.roughness, _PENALTIES))
@@ -133,7 +133,7 @@ def _left_out(
 
 
 def _whitening(products: Array) -> tuple[Array, Array]:
-    """Return the mixtures that are orthonormal under a matrix of products, and their eigenvalues."""
+    """Return the mixtures that are orthonormal under these products, and their eigenvalues."""
     power, axes = np.linalg.eigh(products)
     real = power > 1e-13 * power.max(initial=0)
     return axes[:, real] / np.sqrt(power[real]), power[real]

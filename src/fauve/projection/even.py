@@ -66,7 +66,7 @@ class EvenPixels:
     @staticmethod
     def suits(prepared: PreparedGrid) -> bool:
         """Tell whether spectra meet these models as they are."""
-        return not (prepared.pixel_size or prepared.degree >= 0 or len(prepared.nuisance_vectors))
+        return not (prepared.pixel_size or prepared.degree >= 0 or prepared.grid.calibration)
 
     def project(self, pixels: Pixels, rows: Array) -> tuple[Array, Moments]:
         """Return the (n, k) coordinates of some rows, which hold where their noise is not 0."""

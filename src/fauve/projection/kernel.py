@@ -1,7 +1,7 @@
 """Kernel regression: the parameters as a weighted mean over the models that correlate best.
 
 Equations are numbered as in "Parameter Estimation from an Optimal Projection in a Local
-Environment". Its Equations 15 to 17 write a step, where Equations 14 and 18 show that a ramp is meant.
+Environment". Its Equations 15 to 17 write a step, but 14 and 18 show that a ramp is meant.
 
     Equations 11, 13, 17    the Nadaraya-Watson mean            `Regression.estimate`
     Equations 14 to 16      the weights                         `SHAPES`, `Regression.weights`
@@ -50,8 +50,8 @@ class Kernel:
         threshold: the least correlation of a model that counts, such as the paper's 0.995. For
             each spectrum it is lowered by as much as the best correlation falls short of 1. By
             default it is chosen to suit the grid.
-        iterations: of the inversion for the adjusted parameters. 0 leaves the plain mean. By default
-            they are chosen by cross-validation.
+        iterations: of the inversion for the adjusted parameters. 0 leaves the plain mean. By
+            default they are chosen by cross-validation.
     """
 
     shape: Literal["epanechnikov", "gaussian", "tricube"] = "epanechnikov"
@@ -70,7 +70,7 @@ class Correlations:
     """Pearson's correlations with the models mean + coordinates @ basis, found by an exact search.
 
     Attributes:
-        models: (n_nodes, k) each model less its own mean and of unit length, in an orthonormal basis.
+        models: (n_nodes, k) each less its own mean and of unit length, in an orthonormal basis.
     """
 
     def __init__(self, coordinates: Array, mean: Array, basis: Array) -> None:
@@ -92,7 +92,7 @@ class Correlations:
         return units, _normalise(np.ascontiguousarray(extended), self.embedding, units)
 
     def sizes(self, margin: float, nodes: Array) -> Array:
-        """Return the number of models within a squared distance of some nodes, themselves included."""
+        """Count the models within a squared distance of some nodes, themselves included."""
         chunks = np.array_split(nodes, -(-len(nodes) // 128))
         return np.concatenate(
             [np.diff(self.index.around(self.models[c], margin).starts) for c in chunks]

@@ -77,7 +77,7 @@ class LocalModel(Model):
             grid's parameters.
         centres: (n, d) the nodes' parameters.
         entered: each row's linear model.
-        trust: (n,) the share of its weight that a spectrum keeps if it is more precise than the models.
+        trust: (n,) the share of its weight that a spectrum keeps, if it outdoes the models.
     """
 
     stopping = SpectrumModel.stopping

@@ -89,7 +89,7 @@ def _landweber(eigenvalues: Array, noise: Array, iterations: int) -> Array:
 
 
 def _regularised(eigenvalues: Array, noise: Array, iterations: int) -> Array:
-    """Equation 7 with the noise's variance on the diagonal of C, as if the models were noisy too."""
+    """Equation 7 with the noise's variance on the diagonal of C, as if the models were noisy."""
     return eigenvalues / (eigenvalues + noise**2)
 
 

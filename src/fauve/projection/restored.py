@@ -56,6 +56,9 @@ def compare(
         noise = pixels.count / pixels.inflation
         scatter = 2 * noise * (1 + 2 * np.sum(pixels.lags**2, axis=1)) / pixels.inflation
         _add_centred(sums, noise[rows], scatter[rows], totals)
+    if model.grid.calibration:
+        # Its errors are correlated, so chi-square is no plain sum of squares.
+        totals[3] = model.misfit(rows, parameters)
     likeness = Likeness(totals[3], *np.empty((2, len(rows))), np.empty(len(rows), bool))
     _correlate(totals, *likeness[1:])
     # In the sketch, a wrong solution is not lost among the noise of a thousand pixels.

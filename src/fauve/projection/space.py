@@ -23,7 +23,7 @@ from fauve.spectra.resampling import resampling
 
 _NODES_AT_ONCE = 256
 
-# The error of the grid's compression is smooth, so it moves an estimate as this much more noise would.
+# The error of the grid's compression is smooth, so it counts as this much more noise.
 _COHERENCE = 8.0
 
 
