@@ -193,6 +193,29 @@ def test_with_nothing_free_the_models_are_interpolated(job):
     np.testing.assert_allclose(ours["mdl"], theirs["mdl"], atol=1e-4)
 
 
+@pytest.mark.parametrize("form", ["transposed", "pca"])
+def test_transposed_and_pca_grids_mean_what_they_do_to_ferre(job, form):
+    header, flux = (
+        (job.folder / "g.dat").read_text().partition(" /\n")[0],
+        job.grid.factors.expand(),
+    )
+    if form == "transposed":
+        header, tables = f"{header} TRANSPOSED = 1\n /", [flux.T]
+    else:
+        mean = flux.mean(axis=0)
+        sections = np.split(flux - mean, [100], axis=1)
+        vectors = [np.linalg.svd(section, full_matrices=False)[2][:8] for section in sections]
+        weights = np.hstack([s @ v.T for s, v in zip(sections, vectors, strict=True)])
+        first = header.replace("NPIX = 300", "NPIX = 16\n NPCA = 100 200\n MULTI = 1")
+        header = f"{first} CONSTANT = 10\n /\n{header} /"
+        tables = [[mean, np.ones(300), *np.hstack(vectors)], weights + 10]
+    with (job.folder / "g.dat").open("w") as file:
+        print(header, file=file)
+        for table in tables:
+            np.savetxt(file, table, "%.8g")
+    job.agree()
+
+
 def test_a_range_of_objects_can_be_chosen(job):
     assert job.fauve(ONLY_OBJECT="3 5")["opf"][:, 0].tolist() == [2, 3, 4]
 
