@@ -47,7 +47,7 @@ class EvenPixels:
     """The sketch of one prepared grid, laid out for spectra with even errors."""
 
     def __init__(self, prepared: PreparedGrid) -> None:
-        self.sketch = sketch = prepared.part(Sketch)
+        self.sketch = sketch = prepared.part(Sketch, True)
         mean, basis = sketch.mean[: len(prepared.axis)], sketch.basis[:, : len(prepared.axis)]
         leverage = np.sum(basis**2, axis=0)
         self.profiles = _Profiles(mean, mean - mean.mean(), leverage / leverage.sum())

@@ -11,7 +11,7 @@ from fauve.projection.space import Observed, Space
 
 # Chi-square is doubtful when it is this many of its own sigmas too high.
 _DOUBTFUL_SIGMAS = 4.0
-_SKETCH_SIGMAS = 5.0
+_SKETCH_SIGMAS = 6.0
 
 # Weights, the sums of the data and of the residuals, and the three products of those two.
 _N_SUMS = 6

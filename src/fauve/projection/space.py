@@ -4,7 +4,6 @@ A dot product of two spectra is that of their coordinates here, so the paper's s
 pixels become sums over 16 or 32 components.
 """
 
-import copy
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
@@ -16,10 +15,9 @@ from fauve.models.spectrum.model import SpectrumModel
 from fauve.models.spectrum.pixels import LEAST_NOISE
 from fauve.models.spectrum.prepared import Part, PreparedGrid
 from fauve.models.spectrum.setup import doppler
-from fauve.models.spectrum.sketch import BINNING, Sketch
+from fauve.models.spectrum.sketch import Sketch
 from fauve.products import combine, gram
 from fauve.projection.even import EvenPixels, Moments
-from fauve.spectra.resampling import resampling
 
 _NODES_AT_ONCE = 256
 
@@ -59,7 +57,7 @@ class Space:
 
     def __init__(self, *arms: PreparedGrid) -> None:
         self.arms, self.grid = arms, arms[0].grid
-        self.sketches = [arm.part(_weighing_sketch) for arm in arms]
+        self.sketches = [arm.part(Sketch, True) for arm in arms]
         self.even = (
             arms[0].part(EvenPixels) if len(arms) == 1 and EvenPixels.suits(arms[0]) else None
         )
@@ -134,20 +132,6 @@ class Space:
             for i, (sketch, arm) in enumerate(zip(self.sketches, model.arms, strict=True))
         ]
         return np.stack([p.target for p in parts], 1), np.stack([p.root for p in parts], 1)
-
-
-def _weighing_sketch(prepared: PreparedGrid) -> Sketch:
-    """Return the sketch without the short cuts that suit only a first guess.
-
-    It marginalises over every nuisance vector. The empty one after them makes it weigh each pixel.
-    """
-    sketch, nuisance = copy.copy(prepared.part(Sketch)), prepared.nuisance_vectors
-    if prepared.pixel_size:
-        pixels = np.arange(float(len(prepared.axis)))
-        nuisance = resampling(pixels, pixels[::BINNING], BINNING / 6**0.5)(nuisance)
-    free = aligned_copy(nuisance, len(nuisance) + 1, sketch.free.shape[1])
-    sketch.free = aligned_copy(np.vstack([sketch.free[: sketch.n_terms], free]))
-    return sketch
 
 
 def _build(_: PreparedGrid, build: Callable[..., Part], *arguments: Hashable) -> Part:

@@ -80,7 +80,8 @@ def load(arm: Spectra, window: Window, prepared: PreparedGrid) -> Pixels:
     position, usable = _place(axis, prepared)
     inflation = np.ones(len(arm)) + np.maximum(2 * sum(lags.T), 0)
 
-    clean, weight = aligned(len(arm), position.shape[1]), aligned(len(arm), position.shape[1])
+    # Freed apart, the two would go back to the system, and each block would fault in new pages.
+    clean, weight = aligned(2, len(arm), position.shape[1])
     totals = np.empty((3, len(arm)))
     unit = prepared.unit if prepared.degree < 0 else 0.0
     given = (np.ascontiguousarray(array, flux.dtype) for array in (flux, error))
@@ -206,27 +207,29 @@ def _clean(
     totals: Array,
 ) -> None:
     """Fill `clean`, `weight` and the (scale, snr, count) `totals`. A `unit` of 0 means each one's own."""
-    errors = np.empty(flux.shape[1], flux.dtype)
-    snr = np.empty(flux.shape[1], flux.dtype)
+    inverse, snr = np.empty(flux.shape[1], flux.dtype), np.empty(flux.shape[1], flux.dtype)
     for i in range(len(flux)):
-        row = error[min(i, len(error) - 1)]
-        for p in range(len(errors)):
-            errors[p] = row[0] if len(row) == 1 else row[p]
-        count, total = _invert(flux[i], errors, usable[min(i, len(usable) - 1)], snr)
-        scale = unit or _typical(flux[i], errors)
-        _scale(flux[i], errors, scale, inflation[i] ** -0.5, clean[i], weight[i])
+        row, reached = error[min(i, len(error) - 1)], usable[min(i, len(usable) - 1)]
+        if len(row) == 1:
+            count, total = _invert(flux[i], np.full_like(snr, row[0]), reached, inverse, snr)
+        else:
+            count, total = _invert(flux[i], row, reached, inverse, snr)
+        scale = unit or _typical(flux[i], inverse)
+        _scale(flux[i], inverse, scale, inflation[i] ** -0.5, clean[i], weight[i])
         totals[0, i], totals[1, i], totals[2, i] = scale, total / count, count
 
 
 @step
-def _invert(flux: Array, error: Array, usable: Array, snr: Array) -> tuple[float, float]:
-    """Replace errors by their inverses, or by 0 at bad pixels. Return the count and summed S/N."""
+def _invert(
+    flux: Array, error: Array, usable: Array, out: Array, snr: Array
+) -> tuple[float, float]:
+    """Set `out` to 1 / error, or to 0 at bad pixels. Return the count and summed S/N."""
     count = total = zero = np.float32(0)
     for p in range(len(flux)):
         inverse = np.float32(1) / error[p]
         snr[p] = flux[p] * inverse
         good = usable[p] & (inverse > 0) & (abs(snr[p]) < np.float32(_HIGHEST_SNR))
-        error[p] = inverse if good else zero
+        out[p] = inverse if good else zero
         count += np.float32(1) if good else zero
         total += np.float32(snr[p]) if good else zero
     return count, total

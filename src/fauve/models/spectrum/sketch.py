@@ -56,11 +56,12 @@ class Sketch:
         interpolator: from the grid's parameters to coordinates.
     """
 
-    def __init__(self, prepared: PreparedGrid) -> None:
-        self.prepared, self.n_terms = prepared, prepared.degree + 1
+    def __init__(self, prepared: PreparedGrid, exact: bool = False) -> None:
+        """An `exact` sketch always weighs each pixel, and takes every nuisance vector."""
+        self.prepared, self.n_terms, self.exact = prepared, prepared.degree + 1, exact
         self.components, nuisance = (
             prepared.factors.components,
-            prepared.nuisance_vectors[:_MOST_NUISANCE],
+            prepared.nuisance_vectors[: None if exact else _MOST_NUISANCE],
         )
         if prepared.pixel_size:
             pixels = np.arange(float(len(prepared.axis)))
@@ -108,7 +109,7 @@ class Sketch:
         n, (k, width) = len(rows), self.basis.shape
         out = Projection(np.empty((n, k), np.float32), np.empty((n, k, k), np.float32), np.zeros(n))
         size = self.prepared.pixel_size
-        if not size and not len(self.free):
+        if not (size or len(self.free) or self.exact):
             _project_evenly(
                 rows,
                 pixels.flux,
