@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -132,17 +133,38 @@ def small(folder, n, grid):
         show(what, f"{30_000 / wall:,.0f} /s on {cpu / wall:.1f} cores")
 
 
-def dask(folder, n, grid):
-    from distributed import Client, LocalCluster
+@contextmanager
+def loopback_cluster(folder, n_workers):
+    """Start Dask's own commands on 127.0.0.1. Yield a client, and the workers' processes."""
+    from distributed import Client
 
-    source = write_repeated(folder / "survey.fits", stars(grid), n := n // 5)
-    first = write_repeated(folder / "first.fits", stars(grid), 2 * BLOCK)
-    loopback = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
-    loopback["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    address = ["--scheduler-file", folder / "scheduler.json", "--host=127.0.0.1"]
+    address += ["--no-dashboard", "--dashboard-address=127.0.0.1:0"]
+    worker = ["worker", "--nthreads=1", "--no-nanny", "--local-directory", folder]
+    (folder / "scheduler.json").unlink(missing_ok=True)
+    processes = [
+        subprocess.Popen(
+            [sys.executable, "-m", "dask", *words, *address], cwd=folder, stderr=subprocess.DEVNULL
+        )
+        for words in [["scheduler", "--port=0"], *[worker] * n_workers]
+    ]
+    try:
+        with Client(scheduler_file=str(address[1]), timeout=60, set_as_default=False) as client:
+            client.wait_for_workers(n_workers, timeout=60)
+            yield client, processes[1:]
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+def dask(folder, n, grid):
+    block = stars(grid)
+    source = write_repeated(folder / "survey.fits", block, n := n // 5)
+    first = write_repeated(folder / "first.fits", block, BLOCK)
     rates = []
     for n_workers in (1, 2):
-        cluster = LocalCluster(n_workers=n_workers, threads_per_worker=1, **loopback)
-        with cluster, Client(cluster) as client:
+        with loopback_cluster(folder, n_workers) as (client, _):
             fauve.fit_survey(grid, first, client=client)
             summary = fauve.fit_survey(grid, source, folder / f"{n_workers}.fits", client=client)
         rates.append(n / summary.seconds)

@@ -98,6 +98,10 @@ def summary_lines(summary: Summary) -> list[str]:
     lines.append(f"{speed}: {summary.n_clean:,} clean, {n_flagged:,} flagged.")
     width = len(f"{max(summary.flags.values(), default=0):,}")
     lines += [f"  {n:>{width},} {flag.words}: {flag.advice}" for flag, n in summary.flags.items()]
+    if summary.n_unlisted:
+        lines.append(
+            f"{summary.n_unlisted:,} had no row in the per-star table; their per_star is 0."
+        )
     if summary.failures:
         lines.append(f"{count(len(summary.failures), 'file', 'files')} could not be used.")
     return lines

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -12,9 +13,14 @@ from click.core import ParameterSource
 from fauve.cli.reading import Command
 
 
-def numbers(text: str) -> list[float | None]:
-    """Parse numbers with commas or colons between them. One that is left out is None."""
-    return [float(part) if part.strip() else None for part in text.replace(":", ",").split(",")]
+def _number(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(text)
+    return number
+
+
+def _pieces(text: str) -> list[str]:
+    return text.replace(":", ",").split(",")
 
 
 def parser(parse: Callable[[Any], Any]) -> Callable[..., Any]:
@@ -43,18 +49,18 @@ def named(parse: Callable[[str], Any]) -> Callable[..., Any]:
 
 
 def _open_pair(text: str) -> tuple[float | None, float | None]:
-    first, second = numbers(text)
+    first, second = (float(piece) if piece.strip() else None for piece in _pieces(text))
     return first, second
 
 
 def _pair(text: str) -> tuple[float, float]:
-    first, second = map(float, numbers(text))  # type: ignore[arg-type]
+    first, second = map(_number, _pieces(text))
     return first, second
 
 
 def span(text: str) -> float | tuple[float, float]:
     """Parse one number, or the two ends of a range."""
-    return float(text) if len(numbers(text)) == 1 else _pair(text)
+    return _number(text) if len(_pieces(text)) == 1 else _pair(text)
 
 
 def _continuum(text: str) -> int | str | None:
@@ -128,7 +134,7 @@ _OPTIONS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "fixed": (
         "--fix",
         "Hold a parameter at a value. Repeatable.",
-        {"callback": named(float), "multiple": True, "metavar": "NAME=VALUE"},
+        {"callback": named(_number), "multiple": True, "metavar": "NAME=VALUE"},
     ),
     "bounds": (
         "--bound",
@@ -147,6 +153,11 @@ _OPTIONS: dict[str, tuple[str, str, dict[str, Any]]] = {
     ),
     "profile": ("--profile", "Add asymmetric intervals, from the likelihood's profile.", _FLAG),
     "keep_model": ("--keep-model", "Keep each spectrum's model, residuals and pulls.", _FLAG),
+    "errors": (
+        "--errors",
+        "From the curvature, or a sandwich of the residuals. [default: curvature]",
+        {"metavar": "curvature|sandwich"},
+    ),
     "optimiser": (
         "--optimiser",
         "lm, steepest, cg, bfgs, simplex, random, annealing, evolution or mcmc. [default: lm]",

@@ -9,31 +9,26 @@ from fauve.jit import Array
 from fauve.spectra import Spectra, concatenate
 
 
-def batches(chunks: Sequence[Spectra], moving: bool) -> Iterator[tuple[Array, Spectra]]:
-    """Yield each layout's spectra, with their rows in `chunks` taken end to end.
-
-    `moving` says that a velocity is fitted, so that every spectrum is resampled by itself.
-    """
+def batches(chunks: Sequence[Spectra]) -> Iterator[tuple[Array, Spectra]]:
+    """Yield each layout's spectra, with their rows in `chunks` taken end to end."""
     alike: dict[Hashable, list[int]] = {}
     for i, chunk in enumerate(chunks):
-        alike.setdefault(_layout(chunk, moving), []).append(i)
+        alike.setdefault(_layout(chunk), []).append(i)
     ends = np.cumsum([0, *map(len, chunks)])
     for members in alike.values():
         rows = np.concatenate([np.arange(ends[i], ends[i + 1]) for i in members])
         yield rows, concatenate([chunks[i] for i in members])
 
 
-def _layout(spectra: Spectra, moving: bool) -> Hashable:
-    widths = spectra.resolution, spectra.fwhm
-    own_pixels = moving and spectra.wavelength is not None and 1 not in map(np.ndim, widths)
+def _layout(spectra: Spectra) -> Hashable:
+    instrument = spectra.wavelength, spectra.resolution, spectra.fwhm, spectra.correlation
     return (
         spectra.flux.dtype,
         spectra.medium,
         spectra.arms,
         None if spectra.error is None else spectra.error.dtype,
         spectra.barycentric is None,
-        own_pixels or _shared(spectra.wavelength),
-        *map(_shared, (*widths, spectra.correlation)),
+        *map(_shared, instrument),
         *((name, column.dtype.kind) for name, column in spectra.columns.items()),
     )
 

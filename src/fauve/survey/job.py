@@ -55,6 +55,10 @@ class Job:
     join: bool = False
     folder: Path = field(default_factory=Path.cwd)
 
+    @property
+    def has_table(self) -> bool:
+        return self.fitter.settings["per_star"] is not None
+
     def with_threads(self, threads: int) -> Job:
         return replace(self, fitter=self.fitter.replace(threads=threads))
 
@@ -63,6 +67,7 @@ class Job:
     ) -> Iterator[Part]:
         """Yield a task's rows. `tick` hears of each few, and `overlap` reads on another thread."""
         task, first, fitter = order.task, order.done, self.fitter
+        _keep_freed_memory()
         failures: list[FileError] = []
         lots = self._lots(self._chunks(order, failures))
         waiting: list[Part] = []
@@ -109,9 +114,17 @@ class Job:
             yield lot
 
 
+def _keep_freed_memory() -> None:
+    """Save a tenth of a fast run, which would go on mapping fresh pages for every chunk.
+
+    glibc reuses blocks up to the size of the largest that was ever freed, to a limit of 32 MB.
+    """
+    np.empty(31 << 20, np.uint8)
+
+
 def _fit(fitter: Fitter, chunks: list[Spectra], order: Order, first: int) -> Part:
     parts, places = [], []
-    for rows, spectra in batches(chunks, fitter.options.velocities is not None):
+    for rows, spectra in batches(chunks):
         try:
             result, miss = fitter.fit(spectra), ""
         except NoOverlapError as error:

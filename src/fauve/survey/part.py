@@ -19,7 +19,7 @@ from fauve.jit import Array
 from fauve.result import Result
 from fauve.survey.sample import Sample
 
-_FACTS = ("task", "first", "last", "miss")
+_FACTS = ("task", "first", "last", "miss", "n_listed")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +33,7 @@ class Part:
         flags: the number of rows with each value of `flags`.
         failures: the files that could not be used.
         miss: why no row could be fitted, if they all miss the grid.
+        n_listed: how many of the rows were found in the table `per_star`.
         arrays: larger things kept on request, with a row for each row.
         path: where the rows, arrays and sample are, once they have left memory.
     """
@@ -44,6 +45,7 @@ class Part:
     last: bool = False
     failures: tuple[FileError, ...] = ()
     miss: str = ""
+    n_listed: int = 0
     rows: Rows = None
     arrays: Mapping[str, Array] = field(default_factory=dict)
     sample: Sample = field(default_factory=Sample)
@@ -55,6 +57,7 @@ class Part:
         heading = Heading.of(rows, result.column_units(), {"parameters": list(result.names)})
         values, counts = np.unique(result.flags, return_counts=True)
         flags = Counter(dict(zip(values.tolist(), counts.tolist(), strict=True)))
+        more["n_listed"] = int(np.count_nonzero(result.columns.get("per_star", 0)))
         return Part(heading=heading, flags=flags, rows=rows, arrays=result.arrays, **more)
 
     @staticmethod
@@ -78,6 +81,7 @@ class Part:
             heading=heading,
             flags=sum((part.flags for part in parts), Counter()),
             miss=parts[0].miss if all(part.miss for part in parts) else "",
+            n_listed=sum(part.n_listed for part in parts),
             rows=rows if order is None else rows.take(order),
             arrays=arrays,
             sample=Sample(tuple(block for part in parts for block in part.sample.blocks)).best(),

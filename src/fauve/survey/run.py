@@ -37,6 +37,7 @@ class Summary:
         n_spectra: the rows of the catalogue.
         n_resumed: those of them that an earlier, unfinished run had fitted.
         n_clean: those that have no flag.
+        n_unlisted: those that have no row in the table `per_star`, if there is one.
         flags: how many rows carry each flag that occurs.
         failures: the files that could not be used, each with its `path` and `cause`.
         seconds: on the clock, from start to end.
@@ -46,6 +47,7 @@ class Summary:
     n_spectra: int
     n_resumed: int
     n_clean: int
+    n_unlisted: int
     flags: dict[Flag, int]
     failures: tuple[FileError, ...]
     seconds: float
@@ -105,6 +107,7 @@ def fit_survey(
         n_spectra=flags.total(),
         n_resumed=min(n_resumed, flags.total()),
         n_clean=flags[0],
+        n_unlisted=sum(len(part) - part.n_listed for part in parts) if job.has_table else 0,
         flags={flag: count for flag, count in counts.items() if count},
         failures=failures,
         result=None if path else outputs.gather(heading, parts),
@@ -171,11 +174,23 @@ def _finished(
     # Rows that were read before the damage showed cannot be trusted either.
     parts = [part for task, part in found if len(part) and not failures.keys() >= set(task.paths)]
     # A shard with nothing to show is still needed, to prove that the survey is complete.
-    if whole and all(part.miss for part in parts):
+    if whole and (error := _why_in_vain(job, parts, list(failures.values()))):
         journal.discard()
-        if parts:
-            raise NoOverlapError(parts[0].miss)
-        first, *others = failures.values()
-        more = f" (and none of the {len(others):,} other files could be used)" if others else ""
-        raise FileError(first.path, first.cause + more)
+        raise error
     return parts or [Part.of(blank(job.fitter, None))], tuple(failures.values())
+
+
+def _why_in_vain(job: Job, parts: list[Part], failures: list[FileError]) -> FauveError | None:
+    """Return the mistake, if not one spectrum was fitted as the user meant."""
+    if not parts:
+        more = f" (none of the {len(failures):,} files could be used)" * (len(failures) > 1)
+        return FileError(failures[0].path, failures[0].cause + more)
+    if all(part.miss for part in parts):
+        return NoOverlapError(parts[0].miss)
+    if job.has_table and not any(part.n_listed for part in parts):
+        name = next(iter(parts[0].chunks()))["id"][0]
+        return FauveError(
+            f"the table per_star has no row for any of the spectra, such as {name}; "
+            "make the ids agree"
+        )
+    return None

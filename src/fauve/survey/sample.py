@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,9 +57,10 @@ class Sample:
         kept = kept[_best(claims[kept], N_DRAWN)]
         return Sample(((claims[kept], spectra[fitted[kept]]),) if len(kept) else ())
 
-    @property
+    @cached_property
     def claims(self) -> Array:
-        return np.concatenate([np.empty(0, CLAIM), *(claims for claims, _ in self.blocks)])
+        # Far faster than `concatenate`, which compares the fields of every block.
+        return np.frombuffer(b"".join(claims.tobytes() for claims, _ in self.blocks), CLAIM)
 
     @property
     def bar(self) -> Bar:

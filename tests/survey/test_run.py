@@ -1,0 +1,150 @@
+import shutil
+from dataclasses import replace
+
+import h5py
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+import fauve
+from fauve import FauveError, Flag
+from fauve.errors import FileError, NoOverlapError
+from fauve.formats import ReadOptions, list_files, write_spectra
+from fauve.survey import plan, workers
+
+
+def test_rows_are_in_input_order_and_equal_fits_in_memory(fitter, survey, undisturbed):
+    expected = fauve.Result.concatenate(
+        [fitter.fit(file) for file in list_files(survey) if file.suffix != ".gz"]
+    )
+    assert undisturbed["id"].tolist() == [str(i) for i in range(900)]
+    found = undisturbed.select(~np.strings.endswith(undisturbed["file"], ".gz"))
+    for name, column in expected.to_dict().items():
+        np.testing.assert_array_equal(found[name], column)
+    assert undisturbed.meta["grid"] == fitter.grid.digest
+    assert undisturbed.meta["settings"]["continuum"] == "auto"
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_values_do_not_depend_on_tasks_or_threads(
+    fitter, survey, tmp_path, many_tasks, assert_undisturbed, threads
+):
+    reports = []
+    summary = fauve.fit_survey(
+        fitter.replace(threads=threads),
+        survey,
+        tmp_path / "a.parquet",
+        progress=lambda *report: reports.append(report),
+    )
+    assert_undisturbed(tmp_path / "a.parquet")
+    assert len(reports) > 10 and reports[-1] == (900, 900)
+    assert summary.n_spectra == 900 and not summary.failures
+    assert [path.name for path in tmp_path.iterdir()] == ["a.parquet"]
+
+
+def test_processes_give_the_same_catalogue(
+    fitter, survey, tmp_path, many_tasks, monkeypatch, assert_undisturbed
+):
+    monkeypatch.setattr(workers, "FILES_PER_PROCESS", 2)
+    monkeypatch.setattr(workers, "_threads", None)
+    fauve.fit_survey(fitter, survey, tmp_path / "a.fits")
+    assert_undisturbed(tmp_path / "a.fits")
+
+
+def test_a_small_run_makes_no_folder_and_no_thread(fitter, survey, tmp_path, monkeypatch):
+    monkeypatch.setattr("fauve.survey.run.open_journal", None)
+    monkeypatch.setattr(workers, "_local_crew", None)
+    assert fauve.fit_survey(fitter, survey / "b0.fits", tmp_path / "a.csv").n_spectra == 1
+
+
+def test_without_an_output_the_rows_are_in_the_summary(fitter, survey, undisturbed, many_tasks):
+    summary = fauve.fit_survey(fitter, survey)
+    np.testing.assert_equal(summary.result.to_dict(), undisturbed.to_dict())
+    assert summary.n_clean == np.count_nonzero(undisturbed.flags == 0)
+    assert summary.flags[Flag.AT_EDGE] == undisturbed.flagged(Flag.AT_EDGE).sum()
+
+
+@pytest.mark.parametrize("rv", [True, False])
+def test_a_star_does_not_depend_on_the_files_beside_it(fitter, tmp_path, rv):
+    stars, fitter = fauve.simulate(fitter.grid, 8), fitter.replace(rv=rv)
+    changes = [
+        {},
+        {"wavelength": stars.wavelength + 0.05},
+        {"resolution": 9000},
+        {"error": None},
+        {"flux": stars.flux.astype(float)},
+        {"correlation": None},
+        {"wavelength": stars.wavelength - 3000},
+        {},
+    ]
+    for i, change in enumerate(changes):
+        write_spectra(tmp_path / f"{i}.h5", replace(stars, **change)[i])
+    together = fauve.fit_survey(fitter, tmp_path).result
+    assert together.flags[6] == Flag.TOO_FEW_PIXELS and np.isnan(together.values[6]).all()
+    for i in (0, 1, 2, 3, 4, 5, 7):
+        alone = fitter.fit(tmp_path / f"{i}.h5")
+        np.testing.assert_array_equal(together.values[i], alone.values[0])
+        np.testing.assert_array_equal(together.errors[i], alone.errors[0])
+    with pytest.raises(NoOverlapError, match="miss the grid"):
+        fauve.fit_survey(fitter, tmp_path / "6.h5")
+
+
+def test_unusable_files_are_listed_and_leave_no_rows(fitter, survey, tmp_path, many_tasks):
+    stars = fauve.read_spectra(survey / "a.fits")
+    write_spectra(tmp_path / "cut.csv.gz", stars[:300])
+    (tmp_path / "cut.csv.gz").write_bytes((tmp_path / "cut.csv.gz").read_bytes()[:-5000])
+    write_spectra(tmp_path / "vague.h5", replace(stars[:2], medium=None))
+    (tmp_path / "words.txt").write_text("not a spectrum")
+    files = [survey / "b0.fits", *sorted(tmp_path.iterdir()), survey / "b1.fits"]
+    summary = fauve.fit_survey(fitter, files, tmp_path / "a.fits")
+    assert [failure.path for failure in summary.failures] == list(map(str, files[1:4]))
+    assert "--medium" in summary.failures[1].cause
+    catalog = fauve.read_catalog(tmp_path / "a.fits")
+    assert catalog["id"].tolist() == ["400", "401"] and catalog.meta["n_unreadable"] == 3
+    assert sorted(catalog.attachments["example_row"]) == [0, 1]
+
+
+def test_a_run_in_vain_is_an_error_and_leaves_nothing(fitter, survey, tmp_path, many_tasks):
+    for changes, reading, message in [
+        ({}, {"carry": "absent"}, "none of the 7 files"),
+        ({"fixed": {"tef": 5000}}, {}, "not fitted"),
+        ({"fixed": {"teff": np.full(900, 5000)}}, {}, "per_star"),
+        ({"per_star": {"id": ["x"], "logg": [2]}}, {}, "make the ids agree"),
+        ({}, {"continuum": 3}, "to a Fitter"),
+    ]:
+        with pytest.raises(FauveError, match=message):
+            fauve.fit_survey(fitter.replace(**changes), survey, tmp_path / "a.fits", **reading)
+        assert not list(tmp_path.iterdir())
+
+
+def test_the_output_never_replaces_an_input_nor_becomes_one(fitter, survey, tmp_path):
+    for name in ("b0.fits", "b1.fits"):
+        shutil.copy(survey / name, tmp_path)
+    with pytest.raises(FileError, match="also an input"):
+        fauve.fit_survey(fitter, tmp_path, tmp_path / "b0.fits", overwrite=True)
+    for _ in range(2):
+        summary = fauve.fit_survey(fitter, tmp_path, tmp_path / "stars.fits", overwrite=True)
+        assert (summary.n_spectra, summary.failures) == (2, ())
+
+
+def test_kept_models_go_to_a_side_file_in_the_same_order(fitter, survey, tmp_path, many_tasks):
+    fitter, files = fitter.replace(keep_model=True), [survey / "b0.fits", survey / "e.parquet"]
+    fauve.fit_survey(fitter, files, tmp_path / "a.fits")
+    expected = fauve.Result.concatenate([fitter.fit(file) for file in files])
+    with h5py.File(tmp_path / "a.models.h5") as file:
+        assert file["id"].asstr()[:].tolist() == expected["id"].tolist()
+        assert file["wavelength"][-1, 0] == 8460
+        for name in ("model", "residuals", "pulls"):
+            np.testing.assert_array_equal(file[name], expected[name])
+
+
+def test_spectra_that_share_an_id_can_be_joined(fitter, survey):
+    twice = fauve.fit_survey(fitter, [survey / "b0.fits"] * 2, join=True).result
+    np.testing.assert_allclose(twice.errors, fitter.fit(survey / "b0.fits").errors / 2**0.5, 0.1)
+
+
+def test_parquet_is_cut_only_where_a_row_group_starts(survey, tmp_path, monkeypatch):
+    monkeypatch.setattr(plan, "LEAST_BYTES", 50_000)
+    pq.write_table(pq.read_table(survey / "e.parquet"), tmp_path / "a.parquet", row_group_size=70)
+    tasks = plan.plan([plan.Input.at(tmp_path / "a.parquet")], ReadOptions(), None, whole=False)
+    assert [(task.start, task.stop) for task in tasks] == [(0, 70), (70, 140), (140, None)]
