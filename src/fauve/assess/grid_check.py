@@ -21,6 +21,7 @@ _STANDS_OUT = 8.0
 _VISIBLE = 2e-3
 _MOST_ROUNDS = 5
 _MENDING_STEPS = 3
+_MOST_NEIGHBOURS = 65
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,13 +116,13 @@ def _find_outliers(layout: Nodes, values: Array, lengths: Array) -> tuple[Array,
         misses, weights = layout.left_out(mended)
         sizes = np.linalg.norm(misses, axis=1)
         visible = np.flatnonzero(sizes > _VISIBLE * lengths)
-        peaks = (sizes * weights)[layout.environments(visible)].argmax(axis=1) == 0
+        peaks = (sizes * weights)[_around(layout, visible)].argmax(axis=1) == 0
         suspects, trial = np.union1d(guilty, visible[peaks]), mended.copy()
         for _ in range(_MENDING_STEPS):
             trial[suspects] -= misses[suspects]
             misses, weights = layout.left_out(trial)
         sizes = np.linalg.norm(misses + values - trial, axis=1)
-        usual = np.quantile((sizes * weights)[layout.environments(suspects)[:, 1:]], 0.75, axis=1)
+        usual = np.quantile((sizes * weights)[_around(layout, suspects)[:, 1:]], 0.75, axis=1)
         bar = np.maximum(_STANDS_OUT * usual / weights[suspects], _VISIBLE * lengths[suspects])
         found = suspects[sizes[suspects] > bar]
         if np.array_equal(found, guilty):
@@ -129,3 +130,8 @@ def _find_outliers(layout: Nodes, values: Array, lengths: Array) -> tuple[Array,
         mended, guilty = values.copy(), found
         mended[found] = trial[found]
     return guilty, mended
+
+
+def _around(layout: Nodes, nodes: Array) -> Array:
+    count = min(layout.environment_size, _MOST_NEIGHBOURS)
+    return layout.index.nearest(layout.node_places[nodes], count)[0]

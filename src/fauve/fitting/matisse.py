@@ -18,7 +18,7 @@ from fauve.fitting.projected import (
 from fauve.jit import Array
 from fauve.likelihood.model import Constraints
 from fauve.models.spectrum.model import SpectrumModel
-from fauve.projection.estimators import Nearest, estimate
+from fauve.projection.estimators import nearest_model
 from fauve.projection.matisse import Matisse, Projector
 from fauve.projection.restored import Likeness, compare
 from fauve.projection.space import Observed, Space
@@ -76,43 +76,52 @@ class MatisseMethod:
 
     def locate(self, model: SpectrumModel, constraints: Constraints) -> Attempts:
         """Return each row's best walk through the stored projections."""
+        space = Space.of(model)
+        projector = space.part(Projector, self.settings)
         rows, parameters = begin(model, constraints)
-        starts = None
-        if self.guess is not None:
+        if self.guess:
             owners, starts = self.guess(model, rows, parameters, constraints)
             rows, parameters = rows[owners], parameters[owners]
-        best = self._attempt(model, constraints, rows, parameters, starts)
+        observed = space.observe(model, rows, parameters)
+        walk = projector.walk(observed, starts if self.guess else projector.first(observed))
+        best = _judged(model, constraints, rows, parameters, observed, walk)
         if not np.array_equal(rows, np.arange(model.n_rows)):
             best = _select(best, best_of_each(rows, best.likeness.chi2, model.n_rows))
-        rows = np.flatnonzero(best.likeness.doubtful | ~best.walk.settled)
-        if self.settings.retry and self.settings.local and len(rows):
-            parameters = best.parameters[rows]
-            starts = estimate(Nearest(), model, rows, parameters)
-            again = self._attempt(model, constraints, rows, parameters, starts)
-            better = np.flatnonzero(again.likeness.chi2 < best.likeness.chi2[rows])
-            _assign(best, rows[better], _select(again, better))
+        if self.settings.retry and self.settings.local:
+            _retry(model, constraints, projector, best)
         return best
 
-    def _attempt(
-        self,
-        model: SpectrumModel,
-        constraints: Constraints,
-        rows: Array,
-        parameters: Array,
-        starts: Array | None,
-    ) -> Attempts:
-        space = Space.of(model)
-        projector, observed = (
-            space.part(Projector, self.settings),
-            space.observe(model, rows, parameters),
-        )
-        walk = projector.walk(observed, projector.first(observed) if starts is None else starts)
-        parameters[:, model.leading] = walk.points
-        parameters = parameters.clip(*(bound.take(rows, axis=0) for bound in constraints[:2]))
-        model.fit_continuum(rows, parameters)
-        return Attempts(
-            rows, parameters, observed, walk, compare(model, rows, parameters, observed)
-        )
+
+def _judged(
+    model: SpectrumModel,
+    constraints: Constraints,
+    rows: Array,
+    parameters: Array,
+    observed: Observed,
+    walk: Walk,
+) -> Attempts:
+    """Restore each spectrum from where its walk ended, and compare."""
+    parameters[:, model.leading] = walk.points
+    parameters = parameters.clip(*(bound.take(rows, axis=0) for bound in constraints[:2]))
+    model.fit_continuum(rows, parameters)
+    return Attempts(rows, parameters, observed, walk, compare(model, rows, parameters, observed))
+
+
+def _retry(
+    model: SpectrumModel, constraints: Constraints, projector: Projector, best: Attempts
+) -> None:
+    """Walk the doubtful rows again from the nearest model, and put what fits better in `best`."""
+    rows = np.flatnonzero(best.likeness.doubtful | ~best.walk.settled)
+    if not len(rows):
+        return
+    observed = projector.space.observe(model, rows, best.parameters[rows], nearest=True)
+    walk = projector.walk(observed, nearest_model(projector.space, observed))
+    moved = np.flatnonzero(walk.nodes != best.walk.nodes[rows])
+    if len(moved):
+        rows, observed, walk = (_select(part, moved) for part in (rows, observed, walk))
+        again = _judged(model, constraints, rows, best.parameters[rows], observed, walk)
+        better = np.flatnonzero(again.likeness.chi2 < best.likeness.chi2[rows])
+        _assign(best, rows[better], _select(again, better))
 
 
 def _is_special(model: SpectrumModel, constraints: Constraints) -> Array:

@@ -19,7 +19,7 @@ from fauve.projection.matisse import Matisse
 
 _PROJECTIONS: dict[str, Settings] = {"matisse": Matisse(), "kernel": Kernel(), "nearest": Nearest()}
 
-_SEARCH = {"optimiser": "lm", "starts": 1, "steps": None, "keep_path": False}
+_SEARCH = {"optimiser": "lm", "starts": 1, "steps": None, "keep_path": False, "errors": "curvature"}
 
 
 def choose_method(grid: Grid, settings: Mapping[str, Any]) -> Method:
@@ -28,6 +28,7 @@ def choose_method(grid: Grid, settings: Mapping[str, Any]) -> Method:
     guess = _guess(settings["start"])
     if method is None:
         check_optimiser(settings["optimiser"], settings["starts"], settings["steps"])
+        check_choice("errors", settings["errors"], ("curvature", "sandwich"))
         search = {name: settings[name] for name in (*_SEARCH, "seed")}
         return MaximumLikelihood(guess=guess or default_guess, **search)
     for name, default in (_SEARCH | {"profile": False}).items():

@@ -14,6 +14,7 @@ from fauve.jit import Array, aligned, aligned_copy, kernel, padded, step
 
 _LEAF = 64
 _LEAVES_PER_BRANCH = 32
+_QUERIES_AT_ONCE = 256
 
 # Spare places in the tree hold this coordinate, whose square float32 can still sum.
 _FAR = 1e17
@@ -84,7 +85,14 @@ class Neighbours:
         """
         count = min(count, self.n_points)
         numbers, squares = np.empty((len(queries), count), int), np.empty((len(queries), count))
-        rows = np.arange(len(queries))
+        for first in range(0, len(queries), _QUERIES_AT_ONCE):
+            some = slice(first, first + _QUERIES_AT_ONCE)
+            self._widen(queries[some], margin, numbers[some], squares[some])
+        return numbers, squares
+
+    def _widen(self, queries: Array, margin: float, numbers: Array, squares: Array) -> None:
+        """Search ever further around each query, until its rows can be filled."""
+        rows, count = np.arange(len(queries)), numbers.shape[1]
         while len(rows):
             found = self.around(queries[rows], margin)
             sizes = np.diff(found.starts)
@@ -97,7 +105,6 @@ class Neighbours:
                 found.squares[chosen],
             )
             rows, margin = rows[~enough], 1.5 * margin
-        return numbers, squares
 
 
 def _leaves(points: Array, numbers: Array) -> Iterator[Array]:

@@ -14,6 +14,7 @@ import numpy as np
 
 from fauve.grid.nodes import Nodes
 from fauve.jit import Array, kernel, padded, step
+from fauve.parallel import one_blas_thread
 
 MOST_CENTRES = 1024
 """Each costs time in every evaluation. This many hold three parameters as a lattice does."""
@@ -21,8 +22,10 @@ MOST_CENTRES = 1024
 _MOST_JUDGED = 2048
 _CHUNK = 4096
 
-# Penalties that are tried, relative to the power of the smoothest shape beyond the polynomial.
-_PENALTIES = 10.0 ** np.arange(-11, 2)
+# The penalties that are tried run from one that takes this share off the roughest shape, below
+# which rounding spoils the leverages, to one that leaves only the polynomial.
+_LEAST_SMOOTHING = 0.01
+_N_PENALTIES = 12
 
 # A point is in a hole when it is this many times further from a node than 95% of the nodes are
 # from each other. In a random sample in three dimensions, that is one point in a few thousand.
@@ -41,8 +44,9 @@ class Scattered(Nodes):
         return (points - self.centre) / self.step
 
     def interpolator(self, values: Array) -> Polyharmonic:
-        shapes = self._shapes
-        return Polyharmonic(self, shapes, shapes.to_terms @ shapes.smooth(values)[0])
+        with one_blas_thread():
+            shapes = self._shapes
+            return Polyharmonic(self, shapes, shapes.to_terms @ shapes.smooth(values)[0])
 
     def left_out(self, values: Array) -> tuple[Array, Array]:
         amplitudes, filters = self._shapes.smooth(values)
@@ -66,7 +70,8 @@ class Scattered(Nodes):
 
     @cached_property
     def _shapes(self) -> _Shapes:
-        return _Shapes(self.node_places, self.varying)
+        with one_blas_thread():
+            return _Shapes(self.node_places, self.varying)
 
 
 class _Shapes:
@@ -114,7 +119,8 @@ class _Shapes:
         """Return the (shapes, k) amplitudes that best predict values left out, and filters."""
         sums = sum(self._terms(self.places[rows]).T @ values[rows] for rows in _chunks(len(values)))
         amplitudes, judged = self.to_terms.T @ sums, values[self._judged]
-        filters = 1 / (1 + np.outer(self.roughness, _PENALTIES))
+        least = _LEAST_SMOOTHING / self.roughness.max(initial=1)
+        filters = 1 / (1 + np.outer(self.roughness, np.geomspace(least, 10, _N_PENALTIES)))
         # Sizes are summed, not squares, so that one bad model does not smooth all the others.
         losses = [
             np.abs(_left_out(self._at_judged, judged, amplitudes * one, one)[0]).sum(axis=0)
@@ -128,7 +134,7 @@ def _left_out(
     shapes: Array, values: Array, amplitudes: Array, filters: Array
 ) -> tuple[Array, Array]:
     """Return the residuals of fits that each lack one node, and one less each node's leverage."""
-    freedom = np.maximum(1 - shapes**2 @ filters, 1e-7)
+    freedom = np.maximum(1 - shapes**2 @ filters, 1e-12)
     return (values - shapes @ amplitudes) / freedom, freedom
 
 

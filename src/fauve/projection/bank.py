@@ -1,5 +1,6 @@
 """Keep what has been built for each node and level of noise, within a limit of memory."""
 
+import threading
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -43,7 +44,7 @@ class Bank(Generic[Entries]):
         self._sample: Any = build(np.zeros(1, int), np.full(1, self._unit))
         entry_bytes = sum(array.nbytes for array in self._sample)
         self.capacity = min(most_bytes // entry_bytes, _N_LEVELS * n_nodes)
-        self._shelf = self._empty_shelf(0)
+        self._shelf, self._lock = self._empty_shelf(0), threading.Lock()
 
     def levels(self, noise: Array) -> Array:
         """Return the level that each noise is rounded to."""
@@ -55,8 +56,7 @@ class Bank(Generic[Entries]):
         keys, shelf = levels * self._n_nodes + nodes, self._shelf
         slots = shelf.slots[keys]
         if not slots.all():
-            # This is also the lock that lets one thread build at a time.
-            with one_blas_thread():
+            with self._lock, one_blas_thread():
                 shelf = self._stock(np.unique(keys))
             slots = shelf.slots[keys]
         return shelf.entries, slots

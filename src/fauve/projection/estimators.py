@@ -7,7 +7,7 @@ from fauve.jit import Array
 from fauve.models.spectrum.model import SpectrumModel
 from fauve.projection.kernel import Kernel, Regression
 from fauve.projection.matisse import Matisse, Projector
-from fauve.projection.space import Space
+from fauve.projection.space import Observed, Space
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,11 @@ def estimate(settings: Settings, model: SpectrumModel, rows: Array, parameters: 
         return projector.walk(observed, projector.first(observed)).points
     if isinstance(settings, Kernel):
         return space.part(Regression, settings).estimate(observed.coordinates)
+    return nearest_model(space, observed)
+
+
+def nearest_model(space: Space, observed: Observed) -> Array:
+    """Return the (k, d) parameters of the nearest models, for spectra observed with `nearest`."""
     nodes, even = observed.nearest, observed.even
     if even.any():
         nodes[even] = space.part(_index).around(observed.coordinates[even]).closest

@@ -78,6 +78,9 @@ class Space:
     def of(model: SpectrumModel) -> "Space":
         """Return the space of a model's arms, which is made once."""
         first, *others = (arm.prepared for arm in model.arms)
+        # Made beforehand, so that no thread waits for one arm's lock while it holds another's.
+        for other in others:
+            other.part(Sketch, True)
         return first.part(Space, *others)
 
     def part(self, build: Callable[..., Part], *settings: Hashable) -> Part:
