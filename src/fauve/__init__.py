@@ -7,9 +7,11 @@ from fauve.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from fauve.assess.calibration import calibrate as calibrate
+    from fauve.assess.forecast import forecast as forecast
     from fauve.assess.grid_check import check_grid as check_grid
     from fauve.assess.simulate import Simulation as Simulation
     from fauve.assess.simulate import simulate as simulate
+    from fauve.assess.validate import validate as validate
     from fauve.errors import FauveError as FauveError
     from fauve.fitting.fitter import Fitter as Fitter
     from fauve.fitting.fitter import fit as fit
@@ -59,6 +61,7 @@ _HOMES = {
     "fit_model": "fitting.function",
     "fit_sources": "imaging.sources",
     "fit_survey": "survey.run",
+    "forecast": "assess.forecast",
     "merge_shards": "survey.shards",
     "join_arms": "spectra",
     "monte_carlo": "likelihood.simulation",
@@ -67,6 +70,7 @@ _HOMES = {
     "read_spectra": "formats",
     "read_table": "formats",
     "simulate": "assess.simulate",
+    "validate": "assess.validate",
     "write_grid": "formats",
     "write_spectra": "formats",
 }

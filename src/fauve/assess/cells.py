@@ -1,0 +1,34 @@
+"""Tables of figures as rows of text, which the terminal and the reports both show."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+Cells = list[list[str]]
+"""A heading and then the rows."""
+
+
+def number(value: float, like: float | None = None, digits: int = 2) -> str:
+    """Format a value down to the second significant digit of `like`, or of itself."""
+    size = abs(value if like is None else like)
+    if not np.isfinite(value):
+        return "-"
+    if not (1e-6 < size < 1e7 and abs(value) < 1e7):
+        return f"{value:.{digits + 1}g}"
+    return f"{value:z.{max(0, digits - 1 - int(np.floor(np.log10(size))))}f}"
+
+
+def percent(share: float, decimals: int = 0) -> str:
+    return f"{share:.{decimals}%}" if np.isfinite(share) else "-"
+
+
+def with_unit(name: str, units: Mapping[str, str]) -> str:
+    return f"{name} [{units[name]}]" if units.get(name) else name
+
+
+def aligned(cells: Sequence[Sequence[str]]) -> str:
+    """Return a table as lines, with its first column to the left and the others to the right."""
+    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
+    return "\n".join(
+        "  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in cells
+    )

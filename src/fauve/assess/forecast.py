@@ -1,0 +1,209 @@
+"""`forecast`: the precision to expect before observing, from the Fisher matrix of the real fit."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from numbers import Real
+from textwrap import fill
+from typing import Any
+
+import numpy as np
+
+from fauve.assess.cells import Cells, aligned, number, percent, with_unit
+from fauve.assess.observing import (
+    FLOOR_NOTE,
+    choose_instrument,
+    describe_instrument,
+    fit_without_noise,
+    noise_errors,
+)
+from fauve.assess.problem import Problem
+from fauve.errors import FauveError
+from fauve.fitting.fitter import Fitter
+from fauve.jit import Array
+from fauve.result import Flag, Result
+
+HIGHEST_SNR = 3000.0
+
+_LADDER = np.geomspace(1, HIGHEST_SNR, 64)
+_SETTINGS = ("continuum", "rv", "vsini", "broadening", "exclude", "fixed", "priors", "threads")
+_SUN = {"teff": 5772.0, "logg": 4.44, "mh": 0.0, "feh": 0.0, "alpha": 0.0}
+
+# The bands that are named are this share of the pixels wide: about one strong line.
+_BAND = 1 / 60
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Forecast:
+    """What a fit of one star will give.
+
+    Attributes:
+        star: its parameters.
+        instrument: in words.
+        snr: in each pixel.
+        expected: one row, whose errors, covariance and flags are those to expect.
+        snrs: (k,) rising, and `ladder`, a row like `expected` for each.
+        wavelength: (pixels,) those that the fit uses, and `flux`, the star's there.
+        information: (m, pixels) each pixel's share in the measurement of each parameter, after
+            what the others and the continuum take from it.
+    """
+
+    star: Mapping[str, float]
+    instrument: str
+    snr: float
+    expected: Result
+    snrs: Array
+    ladder: Result
+    wavelength: Array
+    flux: Array
+    information: Array
+
+    @property
+    def errors(self) -> dict[str, float]:
+        """The error that the catalogue will give for each parameter that is not fixed."""
+        each = zip(self.expected.names, self.expected.errors[0].tolist(), strict=True)
+        return {name: error for name, error in each if error and name != "scale"}
+
+    @property
+    def noise_errors(self) -> dict[str, float]:
+        """The part of `errors` that is due to noise. A calibrated grid adds to it."""
+        noise = noise_errors(self.expected)[0]
+        return {name: float(noise[self._column(name)]) for name in self.errors}
+
+    @property
+    def has_floor(self) -> bool:
+        return self.errors != self.noise_errors
+
+    def snr_for(self, name: str, precision: float, *, noise_only: bool = False) -> float:
+        """Return the S/N that gives this error, or infinity if none up to `HIGHEST_SNR` does."""
+        if not 0 < precision < np.inf:
+            raise FauveError(f"the precision of {name} is {precision:g}; give a positive number")
+        errors = noise_errors(self.ladder) if noise_only else self.ladder.errors
+        # Where the noise is huge, the grid's own range holds the errors down.
+        falling = np.fmax.accumulate(np.nan_to_num(errors[::-1, self._column(name)], nan=np.inf))
+        found = np.interp(np.log(precision), np.log(falling), np.log(self.snrs[::-1]), left=np.inf)
+        return float(np.exp(found))
+
+    def bands(self, name: str, n: int = 3) -> list[tuple[float, float, float]]:
+        """Return the n narrow bands that say most about a parameter, as (low, high, share)."""
+        order = np.argsort(self.wavelength)
+        shares, wavelength = self.information[self._column(name), order], self.wavelength[order]
+        width = max(round(_BAND * len(shares)), 1)
+        sums, found = np.convolve(shares, np.ones(width), "valid"), []
+        while len(found) < n and sums[first := int(sums.argmax())] > 0:
+            found.append((*wavelength[[first, first + width - 1]].tolist(), float(sums[first])))
+            sums[max(first - width + 1, 0) : first + width] = 0
+        return found
+
+    def _column(self, name: str) -> int:
+        if name not in self.errors:
+            raise FauveError(f"{name!r} is not fitted; choose from {', '.join(self.errors)}")
+        return self.expected.names.index(name)
+
+    def title(self) -> str:
+        star = ", ".join(f"{name}={value:g}" for name, value in self.star.items())
+        return f"A star with {star}, at S/N {self.snr:g}: {self.instrument}."
+
+    def cells(self) -> Cells:
+        """Return the errors and the best bands, as a table."""
+        floor = ["from noise"] * self.has_floor
+        cells = [["", "error", *floor, "bands that say most [Å]", "", ""]]
+        for name, error in self.errors.items():
+            noise = [number(self.noise_errors[name], error) for _ in floor]
+            bands = [
+                f"{low:.0f}-{high:.0f} ({percent(share)})" for low, high, share in self.bands(name)
+            ]
+            label = with_unit(name, self.expected.units)
+            cells.append([label, number(error), *noise, *(bands + ["-"] * 3)[:3]])
+        return cells
+
+    def notes(self) -> list[str]:
+        """Return what to bear in mind."""
+        floor = f"{FLOOR_NOTE} Only the part from noise keeps falling as the S/N rises."
+        no_floor = "These errors are from noise alone. Real stars add the errors of the models."
+        flags = Flag(int(self.expected.flags[0]))
+        return [floor if self.has_floor else no_floor] + [
+            f"Expect the flag '{flag.words}'. {flag.advice}" for flag in flags
+        ]
+
+    def __repr__(self) -> str:
+        notes = (fill(note, 100) for note in self.notes())
+        return "\n\n".join([fill(self.title(), 100), aligned(self.cells()), *notes])
+
+
+def forecast(
+    grid: Any = "rvs",
+    star: Mapping[str, float] | None = None,
+    *,
+    snr: float = 50.0,
+    like: Any = None,
+    pixels: int | None = None,
+    resolution: float | None = None,
+    window: tuple[float, float] | None = None,
+    correlation: Any = None,
+    **settings: Any,
+) -> Forecast:
+    """Return the errors to expect, how they fall with S/N, and the wavelengths that they come from.
+
+    Args:
+        grid: a `Grid`, a path, or the name of a bundled grid.
+        star: name -> value, for the grid's parameters, `rv`, `vsini` and `broadening`. Those that
+            are left out are the Sun's where the grid reaches them, or else its middle.
+        snr: the mean flux over the error of a pixel.
+        like: a spectrum, or its path, whose instrument to copy. By default that of `simulate`.
+        pixels: the number across the usual instrument's whole range.
+        resolution: the resolving power, in place of the instrument's.
+        window: the (lowest, highest) Angstrom to keep.
+        correlation: of the noise at lags 1, 2, ..., in place of the instrument's. [0] is none.
+        settings: `continuum`, `rv`, `vsini`, `broadening`, `exclude`, `fixed`, `priors` and
+            `threads`, as for `Fitter`.
+    """
+    if unknown := set(settings) - set(_SETTINGS):
+        raise FauveError(f"forecast has no setting {min(unknown)!r}; use {', '.join(_SETTINGS)}")
+    if not (isinstance(snr, Real) and 0 < float(snr) <= HIGHEST_SNR):
+        raise FauveError(f"snr is {snr!r}; give a positive number up to {HIGHEST_SNR:g}")
+    given = dict(star or {})
+    # A star that is said to be broadened is fitted so.
+    fitter = Fitter(grid, **{n: True for n in ("vsini", "broadening") if given.get(n)} | settings)
+    template = choose_instrument(fitter.grid, like, pixels, resolution, window, correlation)
+    truth = _whole_star(fitter, given)
+    at_rest = {"rv": 0.0} if fitter.options.velocities else {}
+    model = fitter.predict(at_rest | truth, template)
+    if not np.isfinite(model).any():
+        raise FauveError("these wavelengths miss the grid's; choose others, or another grid")
+
+    snrs = np.append(snr, _LADDER)
+    error, rows = np.nanmean(np.abs(model)) / snrs[:, None], np.zeros(len(snrs), int)
+    fits = fit_without_noise(fitter, model[rows], error, template[rows])
+    seen = replace(template, flux=model, error=error[0, 0])
+    wavelength, influence = Problem.of(fitter.replace(robust=False), seen).influence()
+    variance = np.sum(influence**2, axis=1, keepdims=True)
+    return Forecast(
+        star=truth,
+        instrument=describe_instrument(template),
+        snr=float(snr),
+        expected=fits.select(0),
+        snrs=_LADDER,
+        ladder=fits.select(slice(1, None)),
+        wavelength=wavelength,
+        flux=_flux_at(wavelength, template.wavelength, model[0]),
+        information=influence**2 / np.where(variance > 0, variance, 1),
+    )
+
+
+def _whole_star(fitter: Fitter, given: Mapping[str, Any]) -> dict[str, float]:
+    grid = fitter.grid
+    known = (*grid.names, *(() if grid.wavelength is None else ("rv", "vsini", "broadening")))
+    for name, value in given.items():
+        if name not in known or not isinstance(value, Real):
+            raise FauveError(f"the star has {name}={value!r}; give numbers for {', '.join(known)}")
+    star = {}
+    for name, low, high in zip(grid.names, *grid.bounds.tolist(), strict=True):
+        star[name] = _SUN[name] if low <= _SUN.get(name, np.nan) <= high else (low + high) / 2
+    priors = {name: prior[0] for name, prior in (fitter.settings["priors"] or {}).items()}
+    return star | priors | dict(fitter.settings["fixed"] or {}) | dict(given)
+
+
+def _flux_at(wanted: Array, wavelength: Array | None, flux: Array) -> Array:
+    axis = 1.0 + np.arange(len(flux)) if wavelength is None else np.ravel(wavelength)
+    order = np.argsort(axis)[: np.isfinite(axis).sum()]
+    return np.interp(wanted, axis[order], flux[order])
