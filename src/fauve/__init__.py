@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from fauve.likelihood.simulation import monte_carlo as monte_carlo
     from fauve.projection.kernel import Kernel as Kernel
     from fauve.projection.matisse import Matisse as Matisse
+    from fauve.report import plot as plot
+    from fauve.report import write_report as write_report
     from fauve.result import Flag as Flag
     from fauve.result import Result as Result
     from fauve.result import read_catalog as read_catalog
@@ -65,6 +67,7 @@ _HOMES = {
     "merge_shards": "survey.shards",
     "join_arms": "spectra",
     "monte_carlo": "likelihood.simulation",
+    "plot": "report",
     "read_catalog": "result",
     "read_grid": "formats",
     "read_spectra": "formats",
@@ -72,6 +75,7 @@ _HOMES = {
     "simulate": "assess.simulate",
     "validate": "assess.validate",
     "write_grid": "formats",
+    "write_report": "report",
     "write_spectra": "formats",
 }
 __all__ = list(_HOMES)

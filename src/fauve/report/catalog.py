@@ -1,0 +1,170 @@
+"""The report on a catalogue. A section is left out where the catalogue has nothing for it."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fauve.assess.cells import number, percent, with_unit
+from fauve.assess.validate import Validation
+from fauve.jit import Array
+from fauve.report import plot
+from fauve.report.page import Page, Picture, Section, Table
+from fauve.report.plot.canvas import plane
+from fauve.report.plot.catalog import MOST_POINTS, reduced_chi2
+from fauve.report.plot.spectra import fitted
+from fauve.result import Flag, Result
+
+Parts = Iterator[str | Table | Picture]
+
+_LISTED_ROWS = 50
+_WORST_ROWS = 10
+_FEWEST_FOR_STATISTICS = 20
+_EXAMPLE = ("wavelength", "flux", "model", "residuals", "pulls")
+
+
+def catalog_page(result: Result) -> Page:
+    is_kiel = {"teff", "logg"} <= set(result.names)
+    sections = {
+        "Kiel diagram" if is_kiel else "Overview": _overview(result),
+        "Parameters": _parameters(result),
+        "Against the truth": _truth(result),
+        "Flags": flag_parts(result),
+        "Stacked residuals": _stack(result),
+        "Worst fits": _examples(result, worst=True),
+        "Typical fits": _examples(result, worst=False),
+        "Rows": _rows(result),
+        "How it was made": _provenance(result),
+    }
+    n = len(result)
+    headlines = {"fit" if n == 1 else "fits": f"{n:,}"}
+    if n:
+        headlines["without a flag"] = percent(np.mean(result.flags == 0), 1)
+    if "snr" in result.columns:
+        headlines["median S/N"] = number(_quantiles(result.columns["snr"])[1])
+    headlines["median chi-square / dof"] = number(_quantiles(reduced_chi2(result))[1], digits=3)
+    summary = f"A catalogue of {', '.join(result.names)}."
+    if result.meta.get("n_unreadable"):
+        summary += f" Files that could not be used: {result.meta['n_unreadable']:,}."
+    made = [Section(title, list(parts)) for title, parts in sections.items()]
+    return Page("Catalogue", summary, made, headlines)
+
+
+def _quantiles(values: Array) -> Array:
+    finite = values[np.isfinite(values)]
+    return np.quantile(finite, [0.16, 0.5, 0.84]) if len(finite) else np.full(3, np.nan)
+
+
+def _overview(result: Result) -> Parts:
+    if len(result.names) < 2 or not np.isfinite(result.values).any():
+        return
+    x, y = plane(result.names)
+    grey = " Flagged rows are grey." if 0 < np.count_nonzero(result.flags) < len(result) else ""
+    others = [name for name in result.names if name not in (x, y)]
+    if len(result) > MOST_POINTS or not others:
+        yield Picture.of(plot.kiel, result, caption=f"{y} against {x}.{grey}")
+    if others:
+        caption = f"{y} against {x}, coloured by {others[0]}.{grey}"
+        yield Picture.of(plot.kiel, result, colour=others[0], caption=caption)
+    if "alpha" in others[1:] and len(result) <= MOST_POINTS:
+        caption = f"alpha against {others[0]}.{grey}"
+        yield Picture.of(plot.kiel, result, others[0], "alpha", caption=caption)
+
+
+def _parameters(result: Result) -> Parts:
+    if len(result) < 2 or not np.isfinite(result.values).any():
+        return
+    cells = [["", "16%", "median", "84%", "median error"]]
+    for name, values, errors in zip(result.names, result.values.T, result.errors.T, strict=True):
+        error = _quantiles(errors)[1]
+        figures = (number(figure, error) for figure in (*_quantiles(values), error))
+        cells.append([with_unit(name, result.units), *figures])
+    yield Table(cells)
+    if len(result) < _FEWEST_FOR_STATISTICS:
+        return
+    names = [*result.names, *({"snr"} & set(result.columns)), "chi2/dof"]
+    caption = "Clean rows are blue, with flagged ones above them in grey."
+    yield Picture.of(plot.distributions, result, names, caption=caption)
+    if "snr" in result.columns:
+        caption = "The median error against S/N, in a band that holds 68% of the rows."
+        yield Picture.of(plot.errors, result, caption=caption)
+
+
+def _truth(result: Result) -> Parts:
+    if (validation := Validation(result)).names:
+        yield "The catalogue holds true values. " + validation.notes()[0]
+        yield Table(validation.cells())
+        caption = "Fitted against true values. Honest errors put the misses under the red curve."
+        yield Picture.of(plot.recovery, validation, caption=caption)
+
+
+def flag_parts(result: Result) -> Parts:
+    """Yield each flag that occurs, in words."""
+    counts = {flag: np.count_nonzero(result.flagged(flag)) for flag in Flag}
+    cells = [
+        [flag.words, str(flag.value), f"{n:,}", percent(n / len(result), 1), flag.advice]
+        for flag, n in sorted(counts.items(), key=lambda item: -item[1])
+        if n
+    ]
+    if not cells:
+        yield "No row is flagged."
+        return
+    yield "A row may carry several flags, and its column flags is the sum of their bits."
+    yield Table([["flag", "bit", "rows", "share", "what it means"], *cells], words=(0, 4))
+
+
+def _stack(result: Result) -> Parts:
+    if (n := int(np.max(result.attachments.get("stack_count", 0)))) > 1:
+        caption = (
+            f"The mean of {n:,} spectra drawn at random, at rest and weighted by their S/N. Noise "
+            "averages away, so a feature that remains is a fault of the models or the instrument."
+        )
+        yield Picture.of(plot.stack, result, caption=caption)
+
+
+def _examples(result: Result, worst: bool) -> Parts:
+    kept = result.attachments
+    for i in np.flatnonzero(np.asarray(kept.get("example_worst", [])) == worst):
+        if (row := int(kept["example_row"][i])) >= len(result):
+            continue
+        heading, (name, *cells, flags) = result.select(row)._cells()
+        facts = [f"{head} = {cell}" for head, cell in zip(heading[1:], cells, strict=False)]
+        where = f" in {result.source['file'][row]}" if "file" in result.source else ""
+        caption = f"{name}{where}: {', '.join(facts)}." + (f" Flags: {flags}." if flags else "")
+        arrays = {name: kept[f"example_{name}"][i] for name in _EXAMPLE}
+        yield Picture.of(fitted, **arrays, height=2.7, caption=caption)
+
+
+def _rows(result: Result) -> Parts:
+    rows = np.arange(len(result))
+    if len(result) > _LISTED_ROWS:
+        yield f"The {_WORST_ROWS} with the highest chi-square for each degree of freedom."
+        rows = np.argsort(-reduced_chi2(result), kind="stable")[:_WORST_ROWS]
+    if len(rows):
+        heading, *cells = result.select(rows)._cells(len(rows))
+        if "id" not in result.source:
+            cells = [[str(row), *rest] for row, (_, *rest) in zip(rows, cells, strict=True)]
+        yield Table([heading, *cells], words=(0, len(heading) - 1))
+
+
+def _provenance(result: Result) -> Parts:
+    meta = dict(result.meta)
+    unreadable = meta.pop("unreadable", [])
+    nested = {key: meta.pop(key) for key in ("settings", "reading") if key in meta}
+    cells = [[key, _setting(value)] for key, value in meta.items() if _is_set(value)]
+    for key, settings in nested.items():
+        listed = (f"{name} = {_setting(v)}" for name, v in settings.items() if _is_set(v))
+        cells.append([key, ", ".join(listed) or "as the files state"])
+    if cells:
+        yield Table([["", "recorded in the catalogue"], *cells], words=(0, 1))
+    if unreadable:
+        yield Table([["file that could not be used", "cause"], *unreadable], words=(0, 1))
+
+
+def _is_set(value: Any) -> bool:
+    return value is not None and not (isinstance(value, list | tuple | dict) and not value)
+
+
+def _setting(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, default=str, ensure_ascii=False)

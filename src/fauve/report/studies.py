@@ -1,0 +1,175 @@
+"""The reports on a validation, a forecast, a grid's check and a calibration."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fauve.assess.cells import number, percent, with_unit
+from fauve.assess.forecast import Forecast
+from fauve.assess.grid_check import GridCheck
+from fauve.assess.validate import Validation
+from fauve.grid import Grid
+from fauve.jit import Array
+from fauve.report import plot
+from fauve.report.catalog import Parts, flag_parts
+from fauve.report.page import Page, Picture, Section, Table
+from fauve.report.plot.canvas import plane
+
+_LISTED = 30
+_MOST_HEADLINES = 6
+
+
+def validation_page(validation: Validation) -> Page:
+    result, names = validation.result, validation.names
+    by_noise = validation.simulated and validation.has_floor
+    errors = "errors from noise" if by_noise else "errors"
+    headlines = {"stars": f"{len(result):,}"}
+    for name in names[: _MOST_HEADLINES - 1]:
+        row = validation.statistics(name)
+        words = f"{name} coverage" + " by noise" * by_noise
+        headlines[words] = percent(row.noise_coverage if by_noise else row.coverage)
+    caption = f"Fitted against true values. Honest {errors} put the misses under the red curve."
+    overall = [Table(validation.cells()), Picture.of(plot.recovery, validation, caption=caption)]
+    caption = "The scatter should lie on the Cramér-Rao bound, and the coverage on the grey line."
+    by_snr = [Picture.of(plot.accuracy, validation, caption=caption)]
+    caption = f"Bias and coverage in terms of the {errors}. White is right."
+    regions = [Picture.of(plot.accuracy_map, validation, caption=caption)] if names[1:] else []
+    sections = [
+        Section("All stars", [*validation.notes(), *overall]),
+        Section("By S/N", by_snr),
+        Section("By region", regions),
+        Section("Flags", list(flag_parts(result))),
+        Section("Tables", [Table(validation.cells(name)) for name in names]),
+    ]
+    return Page("Validation", validation.title, sections, headlines)
+
+
+def forecast_page(forecast: Forecast) -> Page:
+    units = forecast.expected.units
+    errors = list(forecast.errors.items())[:_MOST_HEADLINES]
+    falling = Picture.of(plot.precision, forecast, caption="The dot is the S/N that was asked for.")
+    caption = (
+        "Each pixel's share in the measurement, after what the other parameters and the continuum "
+        "take from it. The table's bands are gold."
+    )
+    sections = [
+        Section("Precision", [*forecast.notes(), Table(forecast.cells()), falling]),
+        Section("Information", [Picture.of(plot.information, forecast, caption=caption)]),
+    ]
+    headlines = {with_unit(name, units): f"± {number(error)}" for name, error in errors}
+    return Page("Forecast", forecast.title(), sections, headlines)
+
+
+def grid_check_page(check: GridCheck) -> Page:
+    headlines = {
+        "models": f"{len(check.parameters):,}",
+        "holes": f"{len(check.holes):,}",
+        "stand out": f"{len(check.outliers):,}",
+        "median error of interpolation": f"{number(100 * np.median(check.interpolation_errors))}%",
+    }
+    sections = {
+        "Coverage": _coverage(check),
+        "Interpolation": _interpolation(check),
+        "Environments": _environments(check),
+    }
+    made = [Section(title, list(parts)) for title, parts in sections.items()]
+    return Page("Grid check", f"A grid in {', '.join(check.names)}.", made, headlines)
+
+
+def _planes(check: GridCheck) -> list[tuple[str | None, str | None]]:
+    """Return the usual view of a grid, and one along other axes if it has them."""
+    if len(check.names) < 3:
+        return [(None, None)]
+    first = plane(check.names)
+    others = [name for name in check.names if name not in first]
+    return [first, (others[0], others[1]) if others[1:] else (first[0], others[0])]
+
+
+def _coverage(check: GridCheck) -> Parts:
+    yield "Fits in the cells around a hole are flagged." if len(check.holes) else "It has no holes."
+    for pair in _planes(check):
+        caption = "Each mark stands for the nodes at all values of any other parameters."
+        yield Picture.of(plot.grid_coverage, check, *pair, caption=caption)
+    yield from _nodes(check, "holes", check.holes)
+
+
+def _interpolation(check: GridCheck) -> Parts:
+    yield (
+        "Each model is left out in turn, and predicted from the others. The gap is then twice the "
+        "grid's step, and on the edges they must extrapolate, so a fit's error is several times less."
+    )
+    for pair in _planes(check):
+        caption = "The median rms error, over any other parameters."
+        yield Picture.of(plot.grid_errors, check, *pair, caption=caption)
+    if len(check.outliers):
+        yield "These models stand out from their neighbours. Compute them again, or leave them out."
+        misses = [percent(error, 1) for error in check.interpolation_errors[check.outliers]]
+        yield from _nodes(check, "models", check.parameters[check.outliers], {"off by": misses})
+
+
+def _environments(check: GridCheck) -> Parts:
+    least, median, most = np.quantile(check.environment_sizes, [0, 0.5, 1])
+    yield (
+        f"From {least:,.0f} to {most:,.0f} models correlate above {check.threshold:g} with each "
+        f"model, and the median is {median:,.0f}."
+    )
+    if len(sparse := check.sparse):
+        yield "These models have too few for kernel regression."
+        sizes = {"environment": list(map(str, check.environment_sizes[sparse]))}
+        yield from _nodes(check, "models", check.parameters[sparse], sizes)
+
+
+def _nodes(
+    check: GridCheck, what: str, points: Array, more: dict[str, list[str]] | None = None
+) -> Parts:
+    more = more or {}
+    if len(points) > _LISTED:
+        yield f"The first {_LISTED} of the {len(points):,} {what}:"
+    if len(points):
+        each = zip(points[:_LISTED], *more.values(), strict=False)
+        cells = [[*(f"{value:g}" for value in point), *rest] for point, *rest in each]
+        yield Table([[*check.names, *more], *cells], words=())
+
+
+def calibration_page(grid: Grid) -> Page:
+    caption = "Each star was fitted with a calibration that it took no part in."
+    picture = Picture.of(plot.calibration, grid, caption=caption)
+    assert grid.calibration is not None
+    record = grid.calibration.record
+    headlines = {"reference stars": f"{record['n_stars']:,}"}
+    cells = [["", "scatter", "rms", "coverage", "floor"]]
+    floors = dict(zip(grid.names, np.sqrt(np.diag(grid.calibration.floor)), strict=True))
+    for name, stages in record["accuracy"].items():
+        forms = {"scatter": number, "rms": number, "coverage": percent}
+        changes = [
+            " → ".join(form(stages[stage][key]) for stage in ("before", "after"))  # type: ignore[operator]
+            for key, form in forms.items()
+        ]
+        cells.append([with_unit(name, grid.units), *changes, number(floors[name])])
+        if name not in record["unlabelled"] and len(headlines) < _MOST_HEADLINES:
+            headlines[f"scatter in {with_unit(name, grid.units)}"] = changes[0]
+    explained = (
+        "Before and after, cross-validated. The scatter is 1.4826 times the median miss. The floor "
+        "is added to every error, so that they cover 68% of the labels."
+    )
+    sections = [
+        Section("Accuracy", [explained, Table(cells), picture]),
+        Section("Reference stars", list(_references(grid, record))),
+    ]
+    return Page("Calibration", grid.description, sections, headlines)
+
+
+def _references(grid: Grid, record: Mapping[str, Any]) -> Parts:
+    yield (
+        f"{record['n_stars']:,} were used. {record['n_left_out']:,} had no labels, labels outside "
+        "the grid, or too few pixels."
+    )
+    if record["unmatched"]:
+        yield f"Not matched: {record['unmatched']}."
+    if wrong := record["wrong_labels"]:
+        yield f"These were left out, since their spectra contradict their labels: {', '.join(wrong)}."
+    for name in record["unlabelled"]:
+        yield f"{name} has no useful labels, so it gets a weak prior and no calibrated zero point."
+    caption = "Where reference stars are scarce, fits are flagged and their errors are widened."
+    yield Picture.of(plot.references, grid, caption=caption)
