@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack
 from functools import cache
 from numbers import Integral
 from typing import Any, TypeVar
@@ -49,17 +49,31 @@ def map_blocks(
         pool.shutdown(cancel_futures=True)
 
 
-_blas_lock = threading.RLock()
+class _BlasLimit:
+    """The limit is the whole process's, so it is set by the first to need it and lifted by the last."""
+
+    def __init__(self) -> None:
+        self.lock, self.users, self.limit = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if not self.users:
+                self.limit.enter_context(_controller().limit(limits=1, user_api="blas"))
+            self.users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self.lock:
+            self.users -= 1
+            if not self.users:
+                self.limit.close()
 
 
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """Hold BLAS to one thread, so that it neither competes with ours nor rounds differently.
+_BLAS_LIMIT = _BlasLimit()
 
-    The limit is the whole process's, so threads take turns here.
-    """
-    with _blas_lock, _controller().limit(limits=1, user_api="blas"):
-        yield
+
+def one_blas_thread() -> AbstractContextManager[None]:
+    """Hold BLAS to one thread, so that it neither competes with ours nor rounds differently."""
+    return _BLAS_LIMIT
 
 
 @cache

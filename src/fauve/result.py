@@ -55,7 +55,7 @@ _ADVICE = {
     Flag.AT_EDGE: "A parameter ended on a bound or on the grid's edge. Treat it as a limit.",
     Flag.IN_HOLE: "Some of the models around the solution are missing, so it is extrapolated.",
     Flag.POOR_FIT: (
-        "The model does not describe the data, and the errors were widened. Look at the residuals."
+        "The model does not describe the data, so distrust the errors. Look at the residuals."
     ),
     Flag.TOO_FEW_PIXELS: "Too few usable pixels were left. Check the mask and the errors.",
     Flag.UNCONSTRAINED: (

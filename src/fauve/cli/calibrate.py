@@ -12,7 +12,7 @@ from fauve.cli.reading import reading_options
 
 _UNUSED = (
     *("method", "start", "vsini", "broadening", "fixed", "bounds", "priors", "per_star"),
-    *("profile", "keep_model", "optimiser", "starts", "steps", "seed", "keep_path"),
+    *("profile", "keep_model", "errors", "optimiser", "starts", "steps", "seed", "keep_path"),
 )
 _LISTED = 10
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from fauve.fitting.best_fit import best_fit
 from fauve.fitting.calibrated import model_error
-from fauve.fitting.diagnosis import diagnose
-from fauve.fitting.estimate import Method
+from fauve.fitting.diagnosis import Diagnosis, diagnose, narrow_at_edges
+from fauve.fitting.estimate import Estimate, Method
 from fauve.fitting.parameters import (
     covariance_from_model,
     from_model,
@@ -19,6 +19,7 @@ from fauve.fitting.parameters import (
 from fauve.jit import Array
 from fauve.likelihood.model import Constraints
 from fauve.likelihood.profile import profile_intervals
+from fauve.likelihood.sampling import reshape_chains
 from fauve.models.spectrum.instrument import Instruments
 from fauve.models.spectrum.model import SpectrumModel
 from fauve.models.spectrum.setup import Window, group
@@ -54,50 +55,74 @@ class BlockFitter:
         constraints = model_constraints(model, given, limits)
         estimate = self.method(model, constraints)
         # A star that was held outside the grid is fitted on its edge.
-        estimate.flags[((given.lower > limits[1]) | (given.upper < limits[0])).any(axis=1)] |= (
-            Flag.AT_EDGE
-        )
+        held_outside = (given.lower > limits[1]) | (given.upper < limits[0])
+        estimate.flags[held_outside.any(axis=1)] |= Flag.AT_EDGE
         verdict = diagnose(model, estimate, constraints, to_model(model, limits))
+        parameters, failed = estimate.parameters, verdict.failed
+        covariance, flags, columns = _with_model_error(model, estimate, constraints, verdict)
 
-        parameters, pixels = estimate.parameters, [arm.pixels for arm in model.arms]
-        noise = estimate.noise * verdict.widening[:, None, None]
-        covariance, flags = noise + estimate.systematic, verdict.flags
-        count = np.maximum(sum(arm.count for arm in pixels), 1)
-        columns = {"snr": sum(np.nan_to_num(arm.snr) * arm.count for arm in pixels) / count}
-        if model.options.robust:
-            columns["n_rejected"] = estimate.n_rejected.astype(np.int32)
-        if model.grid.calibration is not None:
-            added = model_error(model, estimate, constraints)
-            covariance += added.covariance
-            flags = np.where(verdict.failed, flags, flags | added.flags).astype(np.int32)
-            variance = np.abs(np.diagonal(noise, axis1=1, axis2=2)) * added.noise_share[:, None]
-            found = {
-                f"{name}_noise_error": np.sqrt(variance[:, j])
-                for j, name in enumerate(model.grid.names)
-            }
-            columns |= {
-                name: _blanked(c, verdict.failed) for name, c in (found | added.columns).items()
-            }
         if self.profile:
             errors = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2))
-            ends = profile_intervals(
-                model, parameters, constraints, _blanked(errors, verdict.failed)
-            )
-            columns |= _interval_columns(model, names, parameters, ends, verdict.failed)
-        arrays = {name: from_model(model, array) for name, array in estimate.arrays.items()}
+            ends = profile_intervals(model, parameters, constraints, _blanked(errors, failed))
+            columns |= _interval_columns(model, names, parameters, ends)
+        arrays = _paths_and_chains(model, estimate, constraints, covariance, failed)
         if self.keep_model:
-            fitted = best_fit(model, parameters, spectra, windows)
-            arrays |= {name: _blanked(array, verdict.failed) for name, array in fitted.items()}
+            arrays |= best_fit(model, parameters, spectra, windows)
+        edges = (array[:, model.leading] for array in (parameters, *constraints[:2]))
+        covariance = covariance_from_model(model, parameters, narrow_at_edges(covariance, *edges))
+        values = from_model(model, parameters)
+        for array in (values, covariance, *columns.values(), *arrays.values()):
+            _blanked(array, failed)
+        columns = _counts(model, estimate) | columns | estimate.columns
         return Result(
             names,
-            _blanked(from_model(model, parameters), verdict.failed),
-            _blanked(covariance_from_model(model, parameters, covariance), verdict.failed),
+            values,
+            covariance,
             verdict.chi2,
             verdict.dof,
             flags,
-            columns=columns | estimate.columns,
+            columns=columns,
             arrays=arrays,
         )
+
+
+def _counts(model: SpectrumModel, estimate: Estimate) -> dict[str, Array]:
+    arms = [arm.pixels for arm in model.arms]
+    count = np.maximum(sum(arm.count for arm in arms), 1)
+    columns = {"snr": sum(np.nan_to_num(arm.snr) * arm.count for arm in arms) / count}
+    if model.options.robust:
+        columns["n_rejected"] = estimate.n_rejected.astype(np.int32)
+    return columns
+
+
+def _with_model_error(
+    model: SpectrumModel, estimate: Estimate, constraints: Constraints, verdict: Diagnosis
+) -> tuple[Array, Array, dict[str, Array]]:
+    """Return the total covariance, the flags, and the columns that a calibration adds."""
+    noise = estimate.noise * verdict.widening[:, None, None]
+    if model.grid.calibration is None:
+        return noise + estimate.systematic, verdict.flags, {}
+    added = model_error(model, estimate, constraints)
+    flags = np.where(verdict.failed, verdict.flags, verdict.flags | added.flags).astype(np.int32)
+    errors = np.sqrt(np.abs(np.diagonal(noise, axis1=1, axis2=2)) * added.noise_share[:, None])
+    columns = {f"{name}_noise_error": errors[:, j] for j, name in enumerate(model.grid.names)}
+    return noise + estimate.systematic + added.covariance, flags, columns | added.columns
+
+
+def _paths_and_chains(
+    model: SpectrumModel,
+    estimate: Estimate,
+    constraints: Constraints,
+    covariance: Array,
+    failed: Array,
+) -> dict[str, Array]:
+    """Return the method's arrays in reported values, with chains as wide as the final errors."""
+    if estimate.sampled is not None:
+        r, rows, chain = model.n_reported, ~failed, estimate.arrays["chain"]
+        centres, sampled = estimate.parameters[rows, :r], estimate.sampled[rows, :r, :r]
+        chain[rows] = reshape_chains(chain[rows], centres, sampled, covariance[rows])
+        chain.clip(constraints.lower[:, None, :r], constraints.upper[:, None, :r], out=chain)
+    return {name: from_model(model, array) for name, array in estimate.arrays.items()}
 
 
 def _blanked(array: Array, failed: Array) -> Array:
@@ -106,12 +131,12 @@ def _blanked(array: Array, failed: Array) -> Array:
 
 
 def _interval_columns(
-    model: SpectrumModel, names: Sequence[str], parameters: Array, ends: Array, failed: Array
+    model: SpectrumModel, names: Sequence[str], parameters: Array, ends: Array
 ) -> dict[str, Array]:
     columns = {}
     for j, name in enumerate(names):
         for side, end in zip(("lower", "upper"), ends, strict=True):
             moved = parameters.copy()
             moved[:, j] = end[:, j]
-            columns[f"{name}_{side}"] = _blanked(from_model(model, moved)[:, j], failed)
+            columns[f"{name}_{side}"] = from_model(model, moved)[:, j]
     return columns

@@ -67,11 +67,15 @@ def model_error(model: SpectrumModel, estimate: Estimate, constraints: Constrain
     return ModelError(covariance, share, flags, columns)
 
 
+def novelty(neighbours: Array) -> Array:
+    """Return 1 for a star that no reference is like, falling to 0 among many."""
+    return 1 / (1 + neighbours**2 / FEWEST_NEIGHBOURS)
+
+
 def excess_variance(calibration: Calibration, neighbours: Array, strangeness: Array) -> Array:
     """Return (n, d) variances that grow to those of the plain models as a star becomes unfamiliar."""
-    unfamiliar = np.maximum(
-        1 / (1 + neighbours), np.minimum(strangeness / calibration.strangest / 2, 1)
-    )
+    oddity = np.minimum((strangeness / calibration.strangest) ** 2 / 2, 1)
+    unfamiliar = np.maximum(novelty(neighbours), oddity)
     return (unfamiliar[:, None] * calibration.uncalibrated) ** 2
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from fauve.fitting.estimate import Estimate
 from fauve.jit import Array
+from fauve.likelihood.covariance import excess_sigmas
 from fauve.likelihood.model import Constraints
 from fauve.models.spectrum.model import SpectrumModel
 from fauve.result import Flag
@@ -18,6 +19,9 @@ _POOR_RATIO = 1.25
 _MOST_REJECTED = 0.1
 
 _FEW_PIXELS = 50
+
+# A bound this many sigmas away has no effect.
+_FAR = 3.5
 
 # A flat prior over a range has an error of 0.29 of it, so a wider error tells nothing new.
 _UNCONSTRAINED = 1 / 3
@@ -46,16 +50,19 @@ def diagnose(
     """Judge chi-square, the count of pixels and the place of each solution within (2, r) `limits`."""
     arms = [arm.pixels for arm in model.arms]
     count, known = sum(pixels.count for pixels in arms), arms[0].known
-    dof = count - np.count_nonzero(~constraints.fixed[:, : model.nuisance.start], axis=1)
-    failed = (dof < ~known) | (count == 0) | ~np.isfinite(estimate.chi2)
+    n_free = np.count_nonzero(~constraints.fixed[:, : model.nuisance.start], axis=1)
+    failed = (count - n_free < ~known) | (count == 0) | ~np.isfinite(estimate.chi2)
 
-    # Correlated noise has fewer independent pixels, so its chi-square scatters more.
-    weighted = sum(pixels.count / pixels.inflation for pixels in arms)
+    # Correlated noise has fewer independent pixels. So each parameter absorbs more of chi-square,
+    # and what is left scatters more.
+    inflation = count / np.maximum(sum(pixels.count / pixels.inflation for pixels in arms), 1e-9)
+    dof = count - np.rint(inflation * n_free)
     redundancy = sum(p.count * (1 + 2 * sum(p.lags.T**2)) for p in arms) / np.maximum(count, 1)
-    chi2 = np.where(failed, np.nan, estimate.chi2) * count / np.maximum(weighted, 1e-9)
+    chi2 = np.where(failed, np.nan, estimate.chi2) * inflation
     ratio = chi2 / np.maximum(dof, 1)
-    excess = _sigmas(ratio, np.maximum(dof, 1) / np.maximum(redundancy, 1))
+    excess = excess_sigmas(ratio, np.maximum(dof, 1) / np.maximum(redundancy, 1))
     widening = np.where(known, np.where(excess > _WIDEN_SIGMAS, ratio, 1), np.fmax(ratio, 0.9))
+    widening = np.ones_like(widening) if estimate.from_residuals else widening
     poor = (excess > _POOR_SIGMAS) & (ratio > _POOR_RATIO)
     poor |= estimate.n_rejected > _MOST_REJECTED * (count + estimate.n_rejected)
 
@@ -78,11 +85,29 @@ def diagnose(
     )
 
 
-def _sigmas(ratio: Array, dof: Array) -> Array:
-    """Turn a reduced chi-square into Gaussian sigmas (Wilson & Hilferty 1931)."""
-    variance = 2 / (9 * dof)
-    return (np.cbrt(ratio) - 1 + variance) / np.sqrt(variance)
-
-
 def _diagonal(matrices: Array) -> Array:
     return np.diagonal(matrices, axis1=1, axis2=2)
+
+
+def narrow_at_edges(covariance: Array, values: Array, lower: Array, upper: Array) -> Array:
+    """Scale (n, r, r) covariances so that each error holds 68% of what lies within the bounds.
+
+    The truth cannot lie past a bound, so near one the plain error covers it too often. The first d
+    parameters, those of the (n, d) `values`, lose a fifth at most to a single bound.
+    """
+    sigma, factor = np.sqrt(np.abs(_diagonal(covariance))), np.ones(covariance.shape[:2])
+    nearer = np.minimum(values - lower, upper - values)
+    close = np.nonzero(
+        (nearer < _FAR * sigma[:, : values.shape[1]]) & np.isfinite(sigma[:, : values.shape[1]])
+    )
+    if not len(close[0]):
+        return covariance
+    from scipy.special import ndtr, ndtri
+
+    near, far = (
+        ndtr(nearer[close] / sigma[close]),
+        ndtr(((upper - lower) - nearer)[close] / sigma[close]),
+    )
+    wanted = (2 * ndtr(1) - 1) * (near + far - 1)
+    factor[close] = ndtri(np.maximum((1 + wanted) / 2, 1 + wanted - near))
+    return covariance * factor[:, :, None] * factor[:, None, :]

@@ -28,6 +28,8 @@ class Estimate:
         flags: (n,) those that the method itself raises.
         n_rejected: (n,) outlying pixels.
         columns, arrays: anything more for the `Result`.
+        from_residuals: whether `noise` was measured from the residuals, and so needs no widening.
+        sampled: (n, m, m) the covariance that any MCMC chain in `arrays` was drawn with.
     """
 
     parameters: Array
@@ -38,6 +40,8 @@ class Estimate:
     n_rejected: Array
     columns: dict[str, Array] = field(default_factory=dict)
     arrays: dict[str, Array] = field(default_factory=dict)
+    from_residuals: bool = False
+    sampled: Array | None = None
 
 
 class Method(Protocol):

@@ -59,7 +59,7 @@ class Fitter:
             bounds. The result's column `per_star` is 0 for spectra that have no row.
         profile: add `teff_lower`, `teff_upper` and so on, from the profile of the likelihood.
         keep_model: keep each spectrum's `model`, `residuals` and `pulls` in the result.
-        optimiser, starts, steps, seed, keep_path: as for `fit_model`.
+        errors, optimiser, starts, steps, seed, keep_path: as for `fit_model`.
         threads: by default, one for each CPU that the process is allowed.
     """
 
@@ -82,6 +82,7 @@ class Fitter:
         per_star: Any = None,
         profile: bool = False,
         keep_model: bool = False,
+        errors: str = "curvature",
         optimiser: str = "lm",
         starts: int = 1,
         steps: int | None = None,

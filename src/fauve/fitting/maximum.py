@@ -8,6 +8,7 @@ import numpy as np
 from fauve.fitting.estimate import Estimate, begin
 from fauve.fitting.propagation import propagate
 from fauve.jit import Array
+from fauve.likelihood.covariance import error_matrix
 from fauve.likelihood.engine import minimise
 from fauve.likelihood.model import Constraints, Solution
 from fauve.likelihood.optimisers import Record, optimise
@@ -36,6 +37,7 @@ class MaximumLikelihood:
     steps: int | None = None
     seed: int = 0
     keep_path: bool = False
+    errors: str = "curvature"
 
     def __call__(self, model: SpectrumModel, constraints: Constraints) -> Estimate:
         rows, starts = begin(model, constraints)
@@ -52,7 +54,7 @@ class MaximumLikelihood:
         record = Record(self.keep_path)
         if self.optimiser != "lm" or self.starts > 1 or self.steps or self.keep_path:
             best = self._search_again(model, starts[winners], best, constraints, record)
-        noise, systematic = propagate(model, best, constraints)
+        noise, systematic = propagate(model, best, constraints, self.errors == "sandwich")
         flags = np.where(best.converged, 0, int(Flag.NOT_CONVERGED)) | record.flags
         flags[_rivalled(model, rows, tried, winners, noise + systematic)] |= Flag.SECOND_SOLUTION
         reported = Constraints(*(array[:, : model.n_reported] for array in constraints))
@@ -66,6 +68,10 @@ class MaximumLikelihood:
             n_rejected,
             record.columns,
             record.arrays,
+            from_residuals=self.errors == "sandwich",
+            sampled=error_matrix(best.curvature, constraints.precision, constraints.fixed)
+            if self.optimiser == "mcmc"
+            else None,
         )
 
     def _search_again(

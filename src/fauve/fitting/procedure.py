@@ -12,6 +12,7 @@ from fauve.jit import Array
 from fauve.likelihood.covariance import (
     error_matrix,
     error_matrix_by_svd,
+    excess_sigmas,
     gradient_scatter,
     inflation,
     sandwich,
@@ -226,11 +227,10 @@ def _judge(solution: Solution, covariance: Array, constraints: Constraints) -> A
 
 
 def _is_poor(model: DataModel, chi2: Array, expected: Array) -> Array:
-    """Compare chi-square with its distribution, in Wilson and Hilferty's normal form."""
     correlation = model.data.correlation
-    variance = 2 * (correlation.area if correlation else 1) / (9 * expected)
+    dof = expected / (correlation.area if correlation else 1)
     ratio = chi2 / expected / (_DEVIANCE_EXCESS if model.data.noise == "poisson" else 1)
-    return (expected > 0) & (np.cbrt(ratio) > 1 + _POOR_FIT_SIGMAS * np.sqrt(variance))
+    return (expected > 0) & (excess_sigmas(ratio, dof) > _POOR_FIT_SIGMAS)
 
 
 def _model_and_residuals(model: DataModel, values: Array) -> dict[str, Array]:

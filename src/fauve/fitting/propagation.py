@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fauve.errors import FauveError
 from fauve.jit import Array, kernel
 from fauve.likelihood.banded import banded_sandwich
 from fauve.likelihood.covariance import error_matrix
@@ -17,9 +18,12 @@ _DESIGN_VALUES = 1 << 19
 
 
 def propagate(
-    model: SpectrumModel, solution: Solution, constraints: Constraints
+    model: SpectrumModel, solution: Solution, constraints: Constraints, from_residuals: bool = False
 ) -> tuple[Array, Array]:
-    """Return the (n, r, r) covariances that are due to the noise, and to the priors."""
+    """Return the (n, r, r) covariances that are due to the noise, and to the priors.
+
+    With `from_residuals`, each pixel's squared residual stands in for its stated variance.
+    """
     r, fixed = model.n_reported, constraints.fixed
     precision = constraints.precision.copy()
     span = (constraints.upper - constraints.lower)[:, :r]
@@ -32,13 +36,21 @@ def propagate(
     correlated = np.zeros(model.n_rows, bool)
     for arm in model.arms:
         correlated |= arm.pixels.lags.any(axis=1)
-    rows = np.flatnonzero(correlated)
-    noise[rows] = sandwich(model, rows, solution.parameters[rows], inverse[rows])
+    if from_residuals and correlated.any():
+        raise FauveError("correlated noise has its own sandwich covariance; leave errors out")
+    rows = np.flatnonzero(correlated | from_residuals)
+    noise[rows] = sandwich(model, rows, solution.parameters[rows], inverse[rows], from_residuals)
     systematic[undetermined] = np.inf
     return noise, systematic
 
 
-def sandwich(model: SpectrumModel, rows: Array, parameters: Array, influence: Array) -> Array:
+def sandwich(
+    model: SpectrumModel,
+    rows: Array,
+    parameters: Array,
+    influence: Array,
+    from_residuals: bool = False,
+) -> Array:
     """Return the (k, r, r) covariance of `influence` (k, r, m) times the gradient, over the noise."""
     covariance = np.zeros((len(rows), influence.shape[1], influence.shape[1]))
     for i, arm in enumerate(model.arms):
@@ -48,6 +60,8 @@ def sandwich(model: SpectrumModel, rows: Array, parameters: Array, influence: Ar
         for first in range(0, len(rows), size):
             some = slice(first, first + size)
             design, columns = model.linearise_arm(i, rows[some], parameters[some])
+            if from_residuals:
+                design[:, :-1] *= design[:, -1:]
             part = banded_sandwich(design, influence[some][:, :, columns[:-1]], lags[rows[some]])
             covariance[some] += part / pixels.inflation[rows[some], None, None]
     return covariance

@@ -79,6 +79,12 @@ def cramer_rao_bound(model: Model, parameters: Array, constraints: Constraints) 
     return error_matrix(fisher_matrix(model, parameters), constraints.precision, constraints.fixed)
 
 
+def excess_sigmas(ratio: Array, dof: Array) -> Array:
+    """Turn a reduced chi-square into Gaussian sigmas (Wilson & Hilferty 1931)."""
+    variance = 2 / (9 * dof)
+    return (np.cbrt(ratio) - 1 + variance) / np.sqrt(variance)
+
+
 def _undetermine(covariance: Array, undetermined: Array) -> Array:
     np.einsum("njj->nj", covariance)[undetermined] = np.inf
     return covariance

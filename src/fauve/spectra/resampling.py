@@ -6,7 +6,7 @@ import numpy as np
 
 from fauve.jit import Array, kernel, step
 
-STENCIL = 6
+STENCIL = 8
 """Pixels in the interpolating polynomial."""
 
 REACH = 4.0
@@ -16,6 +16,9 @@ REACH = 4.0
 # against the interpolating polynomial, with the three-point Gauss-Hermite rule.
 _NARROW = 0.7
 _HERMITE = ((-(3**0.5), 1 / 6), (0.0, 2 / 3), (3**0.5, 1 / 6))
+
+# A step this many times those beside it is a gap.
+_GAP = 5.0
 
 
 class Resampling(NamedTuple):
@@ -27,6 +30,12 @@ class Resampling(NamedTuple):
     def __call__(self, flux: Array) -> Array:
         """Resample (n, old pixels) to float32 (n, new pixels)."""
         return _apply(np.ascontiguousarray(flux, np.float32), self.first, self.taps)
+
+
+def find_gaps(axis: Array) -> Array:
+    """Return the pixels that are followed by a gap, as between the arms of an instrument."""
+    steps = np.diff(axis)
+    return 1 + np.flatnonzero(steps[1:-1] > _GAP * np.maximum(steps[:-2], steps[2:]))
 
 
 def resampling(old: Array, new: Array, sigma: Array | float = 0.0) -> Resampling:

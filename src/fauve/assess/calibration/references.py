@@ -106,18 +106,18 @@ class References:
         )
 
 
-def measure_sharpness(fitter: Fitter, spectra: Spectra, points: Array) -> float:
+def measure_sharpness(fitter: Fitter, spectra: Spectra) -> float:
     """Return how many times sharper the spectra are than the one resolution that they state.
 
     Stated resolutions are often averages. Lines that are broader than stated may be the stars'
-    own, but none can be narrower than the instrument makes them.
+    own, but none can be narrower than the instrument makes them. The parameters are left free,
+    so that lines which are merely deeper than the models' do not pass for narrower ones.
     """
     name = "resolution" if spectra.fwhm is None else "fwhm"
     stated = getattr(spectra, name)
     if stated is None or np.ndim(stated):
         return 1.0
     rows = slice(None, None, -(-len(spectra) // _SAMPLE))
-    fitter = fitter.replace(fixed=dict(zip(fitter.grid.names, points[rows].T, strict=True)))
     sample, limit = (
         replace(spectra[rows], error=None, error_known=None),
         fitter.grid.line_width().max(),

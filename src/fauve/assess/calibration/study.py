@@ -18,6 +18,7 @@ from fauve.assess.calibration.references import (
     trim,
 )
 from fauve.errors import FauveError
+from fauve.fitting.calibrated import novelty
 from fauve.fitting.fitter import Fitter
 from fauve.formats import read_grid, read_spectra
 from fauve.grid import Grid
@@ -68,7 +69,7 @@ def calibrate(grid: Any, spectra: Any, labels: Any, **settings: Any) -> Grid:
     plain = Fitter(grid, **settings)
     before = plain.fit(spectra[rows])
 
-    sharpness = measure_sharpness(plain, complete(spectra[rows], grid), known.values[rows])
+    sharpness = measure_sharpness(plain, complete(spectra[rows], grid))
     blank = blank_calibration(grid, spectra[rows], sharpness)
     references = measure(
         Fitter(grid.with_calibration(blank), **settings), spectra[rows], known.values[rows]
@@ -175,8 +176,10 @@ class _Study:
         """
         d = len(self.grid.names)
         differences = validated.values[:, :d] - self.labels.values
-        usual = scatter(differences) * (1 + 10 / (1 + validated["neighbours"][:, None]))
-        variance = usual**2 + validated.errors[:, :d] ** 2 + np.nan_to_num(self.labels.errors) ** 2
+        usual = scatter(differences) * (1 + 4 * novelty(validated["neighbours"][:, None]))
+        variance = (
+            np.fmax(usual, validated.errors[:, :d]) ** 2 + np.nan_to_num(self.labels.errors) ** 2
+        )
         return (differences**2 > _WRONG_SIGMAS**2 * variance).any(axis=1)
 
     def _cost(self, validated: Result, stars: Array) -> float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Hashable
 from functools import cached_property
 from typing import Any, TypeVar
@@ -15,7 +16,7 @@ from fauve.jit import Array, aligned_copy, row_length
 from fauve.models.spectrum.options import LARGEST_BROADENING, Options
 from fauve.models.spectrum.setup import Setup, doppler, grid_axis, grid_span, sharpest_width
 from fauve.parallel import one_blas_thread
-from fauve.spectra.resampling import resampling
+from fauve.spectra.resampling import find_gaps, resampling
 from fauve.spectra.wavelengths import FWHM_PER_SIGMA, convert_medium
 
 Part = TypeVar("Part")
@@ -44,6 +45,7 @@ class PreparedGrid:
         axis: (n_pixels,) rest-frame ln(wavelength) of the components' pixels.
         pixel_size: the lattice's step in ln(wavelength), or 0 on the data's own pixels.
         valid: the range of ln(wavelength) in which the models hold.
+        gaps: (few, 2) ranges within it where the grid has no pixels.
         width: (n_pixels,) their line width.
         factors: the nodes' models on `axis`, in units of `unit`.
         components: aligned, padded copy of `factors.components` for the kernels.
@@ -62,7 +64,7 @@ class PreparedGrid:
         else:
             self.pixel_size, self.axis = 0.0, np.log(np.frombuffer(setup.pixels))
         self.width = self._line_width(self.axis)
-        self.valid = self._valid_range()
+        self.valid, self.gaps = self._valid_range(), self._gaps()
         self.degree = self._continuum_degree()
         self.scatter = self._scatter()
         self.unit = float(np.median(grid.factors.scale))
@@ -74,12 +76,13 @@ class PreparedGrid:
             self.log_scale = grid.layout.interpolator(np.log(self.factors.scale)[:, None])
         self.interpolator = self.interpolate(self.factors.coefficients)
         self._parts: dict[Hashable, Any] = {}
+        self._lock = threading.RLock()
 
     def part(self, build: Callable[..., Part], *settings: Hashable) -> Part:
         """Return build(self, *settings), which is made by the first thread to ask and then kept."""
         key = build, settings
         if key not in self._parts:
-            with one_blas_thread():
+            with self._lock, one_blas_thread():
                 self._parts[key] = (
                     self._parts[key] if key in self._parts else build(self, *settings)
                 )
@@ -148,6 +151,13 @@ class PreparedGrid:
         reach = _END_SIGMAS * _kernel(width, plain)
         return max(low, own[0] + reach[0]), min(high, own[-1] - reach[1])
 
+    def _gaps(self) -> Array:
+        own = grid_axis(self.grid, self.setup.medium)
+        ends = own[find_gaps(own)[:, None] + [0, 1]]
+        plain = sharpest_width(self.grid.with_calibration(None), self.setup.medium, ends)
+        margin = _END_SIGMAS * _kernel(self._line_width(ends), plain) + self.pixel_size - 1e-7
+        return ends + margin * [-1, 1]
+
     def _continuum_degree(self) -> int:
         """Choose a cubic for a narrow window, and more terms as far as a wide one can bear them."""
         continuum = self.options.continuum
@@ -160,7 +170,7 @@ class PreparedGrid:
         own = grid_axis(self.grid, self.setup.medium)
         n_models = np.count_nonzero((own >= inside[0]) & (own <= inside[-1]))
         n_elements = min(span / max(FWHM_PER_SIGMA * self.width.mean(), 1e-9), n_models / 2)
-        return round(min(3 + 12 * span, 2 + n_elements / 60, n_elements / 8))
+        return round(min(3 + 12 * span, max(n_elements / 75, 3), n_elements / 8))
 
     def _scatter(self) -> float:
         """Data that are coarser than the reference stars average some of the scatter away."""
@@ -197,13 +207,21 @@ class PreparedGrid:
 
     def _smooth(self, rows: Array, axis: Array, width: Array) -> Array:
         kernel = _kernel(self.width, np.interp(self.axis, axis, width))
-        return resampling(axis, self.axis, kernel)(rows)
+        smoothed = np.empty((len(rows), len(self.axis)), np.float32)
+        # Each side of a gap is resampled by itself, and holds its last value to the middle.
+        gaps = find_gaps(axis)
+        side = np.searchsorted((axis[gaps] + axis[gaps + 1]) / 2, self.axis)
+        for i, run in enumerate(np.split(np.arange(len(axis)), gaps + 1)):
+            if (near := side == i).any():
+                smoothed[:, near] = resampling(axis[run], self.axis[near], kernel[near])(
+                    rows[:, run]
+                )
+        return smoothed
 
     def _for_kernels(self, rows: Array) -> Array:
         if self.pixel_size and len(rows):
-            # Cubic B-splines blur by (1, 4, 1) / 6 at their knots, which this undoes beforehand.
-            blur = (2 + np.cos(2 * np.pi * np.fft.rfftfreq(len(self.axis)))) / 3
-            rows = np.fft.irfft(np.fft.rfft(rows.astype(np.float64)) / blur, len(self.axis))
+            rows = np.fft.rfft(rows.astype(np.float64)) * _to_b_splines(len(self.axis))
+            rows = np.fft.irfft(rows, len(self.axis))
         return aligned_copy(rows, width=row_length(len(self.axis)))
 
 
@@ -211,3 +229,13 @@ def _kernel(wanted: Array, present: Array) -> Array:
     """Return the sigma of the Gaussian that takes one line width to another."""
     variance = wanted**2 - present**2
     return np.sqrt(np.where(variance > 1e-3 * wanted**2, variance, 0))
+
+
+def _to_b_splines(n_pixels: int) -> Array:
+    """Return the filter from samples to the cubic spline that is closest in least squares.
+
+    The spline that passes through the samples would make lines a little shallower on average.
+    """
+    frequency = np.fft.rfftfreq(n_pixels)
+    aliases = np.sinc(frequency + np.arange(-3, 4)[:, None]) ** 8
+    return np.sinc(frequency) ** 4 / aliases.sum(axis=0)

@@ -120,7 +120,7 @@ def _choose_sizes(
         present, lowest = sizes[i], np.inf
         for size in ladder:
             _plan(bins[1], bins[2], size * size / length, gains)
-            cost = _deviance(bins[0], bins[1], gains)
+            cost = sum(deviance(bins[0], bins[1], gains))
             cost += _CONVINCING_LARGER * (size > present) + _CONVINCING_SMALLER * (size < present)
             if cost < lowest:
                 sizes[i], lowest = size, cost
@@ -140,9 +140,9 @@ def _bin(flux: Array, fitted: Array, root_weight: Array, abscissa: Array, bins: 
 
 
 @step
-def _deviance(residuals: Array, root_weight: Array, gains: Array) -> float:
-    """Return -2 ln(likelihood) of weighted residuals, less a constant."""
-    total, product, x = 0.0, 1.0, np.float32(0)
+def deviance(residuals: Array, root_weight: Array, gains: Array) -> tuple[float, float]:
+    """Return the two terms of -2 ln(likelihood) of weighted residuals: chi-square and ln det."""
+    total, log_determinant, product, x = 0.0, 0.0, 1.0, np.float32(0)
     for p in range(len(residuals)):
         innovation = residuals[p] - root_weight[p] * x
         x += gains[0, p] * innovation
@@ -150,5 +150,5 @@ def _deviance(residuals: Array, root_weight: Array, gains: Array) -> float:
         # Logarithms are slow, so the determinant is multiplied up for as long as it can be.
         product *= gains[1, p]
         if product < 1e-200:
-            total, product = total - 2 * np.log(product), 1.0
-    return total - 2 * np.log(product)
+            log_determinant, product = log_determinant - 2 * np.log(product), 1.0
+    return total, log_determinant - 2 * np.log(product)

@@ -242,11 +242,5 @@ def _profile(arm: Spectra, rung: float) -> tuple[tuple[float, float], ...]:
         wavelength = np.array([1e-3, 1e12])
         width = line_width(wavelength, arm.resolution, arm.fwhm)
     known = np.flatnonzero(np.isfinite(width))
-    known = (
-        known[np.unique(np.linspace(0, len(known) - 1, _PROFILE_KNOTS * 4).astype(int))]
-        if len(known)
-        else known
-    )
-    return tuple(
-        zip(np.log(wavelength[known]).tolist(), np.log(width[known]).tolist(), strict=True)
-    )
+    known = known[:: 1 + len(known) // (4 * _PROFILE_KNOTS)]
+    return tuple(map(tuple, np.log([wavelength[known], width[known]]).T.tolist()))

@@ -8,6 +8,7 @@ from fauve.jit import Array, aligned, kernel, step
 from fauve.models.spectrum.arm import Arm
 from fauve.models.spectrum.model import SpectrumModel
 from fauve.models.spectrum.pixels import LEAST_NOISE
+from fauve.models.spectrum.ripple import deviance
 from fauve.models.spectrum.setup import doppler
 
 OUTLIER_SIGMAS = 4.5
@@ -34,6 +35,29 @@ class Review(NamedTuple):
     n_rejected: Array
 
 
+class _State(NamedTuple):
+    """What a review reads and changes of one arm. The fields are those of `Pixels` and `Arm`."""
+
+    flux: Array
+    position: Array
+    covered: Array
+    inflation: Array
+    known: Array
+    leaky: Array
+    gains: Array
+    base_weight: Array
+    root_weight: Array
+    count: Array
+    snr: Array
+
+    @classmethod
+    def of(cls, arm: Arm) -> "_State":
+        pixels = arm.pixels
+        leaky = (pixels.lags[:, :1] > _LEAKY).any(axis=1) & np.ones(len(pixels.flux), bool)
+        others = {"covered": arm.covered, "leaky": leaky, "gains": arm.ripples.gains}
+        return cls(**{name: (vars(pixels) | others)[name] for name in cls._fields})
+
+
 def set_aside_spikes(arm: Arm) -> None:
     """Leave out narrow peaks until there is a model to judge them by."""
     pixels = arm.pixels
@@ -42,9 +66,11 @@ def set_aside_spikes(arm: Arm) -> None:
 
 
 def keep_covered(model: SpectrumModel, parameters: Array) -> None:
-    """Leave out the pixels that lie past the grid's ends at each spectrum's velocity."""
+    """Leave out the pixels that lie past the grid's ends, or in its gaps, at each spectrum's velocity."""
     for i, arm in enumerate(model.arms):
         pixels = arm.pixels
+        if len(arm.prepared.gaps):
+            _drop_gaps(arm, doppler(parameters[:, model.velocity_of(i)].sum(axis=1)))
         if model.options.velocities:
             if pixels.root_weight is pixels.base_weight:
                 pixels.root_weight = aligned(*pixels.flux.shape)
@@ -54,6 +80,19 @@ def keep_covered(model: SpectrumModel, parameters: Array) -> None:
             _keep_within(pixels.position, arm.covered, pixels.root_weight, pixels.count)
         arm.frame_continuum()
         arm.ripples.update(np.arange(model.n_rows))
+
+
+def _drop_gaps(arm: Arm, shifts: Array) -> None:
+    pixels, prepared = arm.pixels, arm.prepared
+    if prepared.pixel_size:
+        observed = prepared.axis[0] + prepared.pixel_size * pixels.position.astype(float)
+    else:
+        observed = prepared.axis[pixels.position.astype(int)]
+    ends = np.maximum.accumulate(prepared.gaps.ravel())
+    inside = np.searchsorted(ends, observed - shifts[:, None]) % 2 == 1
+    pixels.base_weight[inside] = pixels.root_weight[inside] = 0
+    pixels.reached = pixels.reached & ~inside
+    pixels.count[:] = np.count_nonzero(pixels.root_weight, axis=1)
 
 
 def _covered(model: SpectrumModel, arm: int, parameters: Array) -> Array:
@@ -67,35 +106,15 @@ def review(model: SpectrumModel, rows: Array, parameters: Array) -> Review:
     """Weigh the pixels of some rows afresh, in the light of their fitted models."""
     changed, n_rejected = np.zeros(len(rows), bool), np.zeros(len(rows), np.int64)
     threshold = OUTLIER_SIGMAS if model.options.robust else np.inf
-    n_parameters = model.size - (model.nuisance.stop - model.nuisance.start)
+    n_parameters = model.nuisance.start / len(model.arms)
     for i, arm in enumerate(model.arms):
         pixels = arm.pixels
         if model.options.velocities:
             covered = _covered(model, i, parameters)
             moved = np.abs(covered[:, 0] - arm.covered[rows, 0]) > 1
             arm.covered[rows[moved]] = covered[moved]
-        n = len(pixels.flux)
-        leaky = np.broadcast_to((pixels.lags[:, :1] > _LEAKY).any(axis=1), n).copy()
-        data = (
-            pixels.flux,
-            pixels.position,
-            arm.covered,
-            pixels.inflation,
-            pixels.known.copy(),
-            leaky,
-        )
-        state = pixels.base_weight, pixels.root_weight, pixels.count, pixels.snr
         fitted = model.predict(i, rows, parameters)
-        _review(
-            rows,
-            fitted,
-            threshold,
-            n_parameters / len(model.arms),
-            *data,
-            *state,
-            changed,
-            n_rejected,
-        )
+        _review(rows, fitted, threshold, n_parameters, _State.of(arm), changed, n_rejected)
         arm.ripples.review(rows, fitted, changed)
     return Review(changed, n_rejected)
 
@@ -150,37 +169,42 @@ def _review(
     fitted: Array,
     threshold: float,
     n_parameters: float,
-    flux: Array,
-    position: Array,
-    covered: Array,
-    inflation: Array,
-    known: Array,
-    leaky: Array,
-    base_weight: Array,
-    root_weight: Array,
-    count: Array,
-    snr: Array,
+    arm: _State,
     changed: Array,
     n_rejected: Array,
 ) -> None:
-    weight, sizes = np.empty(flux.shape[1], np.float32), np.zeros(flux.shape[1] + 2, np.float32)
+    width = arm.flux.shape[1]
+    weight, sizes = np.empty(width, np.float32), np.zeros(width + 2, np.float32)
     for slot, i in enumerate(rows):
-        n_usable = _within(position[min(i, len(position) - 1)], covered[i], base_weight[i], weight)
-        to_sigmas = np.float32(inflation[i] ** 0.5)
-        for p in range(len(weight)):
-            sizes[p + 1] = abs(flux[i, p] - fitted[slot, p]) * weight[p] * to_sigmas
-        scatter = _clipped_rms(sizes, n_usable, threshold)
-        bar = threshold * max(scatter, 1.0 if known[i] else LEAST_NOISE * snr[i])
-        count[i] = _reject(sizes, np.float32(bar), leaky[i], weight)
-        n_rejected[slot] += int(n_usable - count[i])
-        factor = 1.0
-        if not known[i] and count[i] > n_parameters:
-            factor = max(
-                scatter * (count[i] / (count[i] - n_parameters)) ** 0.5, LEAST_NOISE * snr[i]
-            )
+        position, least = arm.position[min(i, len(arm.position) - 1)], LEAST_NOISE * arm.snr[i]
+        n_usable = _within(position, arm.covered[i], arm.base_weight[i], weight)
+        to_sigmas = np.float32(arm.inflation[i] ** 0.5)
+        for p in range(width):
+            sizes[p + 1] = abs(arm.flux[i, p] - fitted[slot, p]) * weight[p] * to_sigmas
+        scatter, factor = _clipped_rms(sizes, n_usable, threshold), 1.0
+        bar = threshold * max(scatter, 1.0 if arm.known[i] else least)
+        count = arm.count[i] = _reject(sizes, np.float32(bar), arm.leaky[i], weight)
+        n_rejected[slot] += int(n_usable - count)
+        if not arm.known[i] and count > n_parameters:
+            if len(arm.gains):
+                scatter = (
+                    to_sigmas
+                    * (_unrippled(i, fitted[slot], weight, arm, sizes[1:-1]) / count) ** 0.5
+                )
+            factor = max(scatter * (count / (count - n_parameters)) ** 0.5, least)
             factor = factor if factor > 0 and abs(factor - 1) > _SETTLED else 1.0
-            snr[i] /= factor
-        changed[slot] |= _adopt(weight, np.float32(1 / factor), base_weight[i], root_weight[i])
+            arm.snr[i] /= factor
+        changed[slot] |= _adopt(
+            weight, np.float32(1 / factor), arm.base_weight[i], arm.root_weight[i]
+        )
+
+
+@step
+def _unrippled(i: int, fitted: Array, kept: Array, arm: _State, residuals: Array) -> float:
+    """Return chi-square of the kept pixels, less what the ripples explain."""
+    for p in range(len(residuals)):
+        residuals[p] = (arm.flux[i, p] - fitted[p]) * min(kept[p], arm.root_weight[i, p])
+    return deviance(residuals, arm.root_weight[i], arm.gains[i])[0]
 
 
 @step

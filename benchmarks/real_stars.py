@@ -1,0 +1,175 @@
+"""The calibration on real stars that took no part in it."""
+
+import time
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+import fauve
+from benchmarks.harness import DATA, show
+from fauve.formats import match_rows
+from scripts.build_rvs import with_galactic_alpha
+
+NAMES = ("teff", "logg", "mh")
+N_FOLDS = 5
+
+
+def columns(table, form="{}"):
+    return np.column_stack([table[form.format(name)] for name in NAMES])
+
+
+@cache
+def indo_us():
+    """Return the spectra, their table, and which stars are in the range that is scored."""
+    table = fauve.read_table(DATA / "spectra" / "indo_us_labels.csv")
+    labels = columns(table)
+    scored = ((labels >= [4100, 1.1, -2.4]) & (labels <= [7000, 4.9, 0.45])).all(axis=1)
+    return fauve.read_spectra(DATA / "spectra" / "indo_us.npz"), table, scored
+
+
+def calibrate_on(rows, assume_alpha=True):
+    spectra, table, _ = indo_us()
+    labels = {name: column[rows] for name, column in table.items()}
+    labels = with_galactic_alpha(labels) if assume_alpha else labels
+    return fauve.calibrate("rvs-raw", spectra[rows], labels)
+
+
+def nested_fitter(n_folds=N_FOLDS, assume_alpha=True):
+    """Return a function that fits each star with a grid calibrated, from scratch, without it."""
+    folds = np.random.default_rng(5).permutation(len(indo_us()[0])) % n_folds
+    fitters = [fauve.Fitter(calibrate_on(folds != k, assume_alpha)) for k in range(n_folds)]
+    order = np.argsort(np.argsort(folds, kind="stable"))
+
+    def fit(spectra):
+        parts = [fitter.fit(spectra[folds == k]) for k, fitter in enumerate(fitters)]
+        return fauve.Result.concatenate(parts).select(order)
+
+    return fit
+
+
+def degraded(spectra, snr):
+    error = np.nanmedian(spectra.flux, axis=1, keepdims=True) / snr
+    noise = np.random.default_rng(0).standard_normal(spectra.flux.shape)
+    return replace(spectra, flux=spectra.flux + error * noise, error=error)
+
+
+def score(result, labels, rows):
+    """Return the scatter, the rms of unflagged stars, the coverage and the unflagged share."""
+    misses, clean = np.abs(result.values[:, :3] - labels)[rows], result.flags[rows] == 0
+    covered = (misses < result.errors[rows, :3]).sum(axis=0) / np.isfinite(misses).sum(axis=0)
+    rms = np.sqrt(np.nanmean(misses[clean] ** 2, axis=0)) if clean.any() else np.full(3, np.nan)
+    return 1.4826 * np.nanmedian(misses, axis=0), rms, covered, clean.mean()
+
+
+def alpha_response(fit):
+    """Return the median rise in fitted [alpha/Fe] when spectra are given that of +0.2 dex."""
+    (spectra, table, scored), models = indo_us(), fauve.Fitter("rvs-raw")
+    points = np.c_[columns(table).clip(*models.grid.bounds[:, :3]), np.full(len(spectra), 0.1)]
+    ratio = models.predict(points + np.array([0, 0, 0, 0.2]), spectra) / models.predict(
+        points, spectra
+    )
+    rise = fit(replace(spectra, flux=spectra.flux * ratio))["alpha"] - fit(spectra)["alpha"]
+    return np.median(rise[scored])
+
+
+def with_few_references(count, draws):
+    """Return the scatter of the other stars, pooled over random choices of the references."""
+    (spectra, table, scored), rng = indo_us(), np.random.default_rng(0)
+    misses = []
+    for _ in range(draws):
+        chosen = np.isin(np.arange(len(spectra)), rng.choice(np.flatnonzero(scored), count, False))
+        result = fauve.fit(calibrate_on(chosen, assume_alpha=False), spectra[scored & ~chosen])
+        misses.append(result.values[:, :3] - columns(table)[scored & ~chosen])
+    return 1.4826 * np.median(np.abs(np.vstack(misses)), axis=0)
+
+
+def other_instrument(name):
+    """Return the default fit of the labelled stars, their labels, and the labels' errors."""
+    spectra = fauve.read_spectra(DATA / "spectra" / name)
+    table = fauve.read_table(DATA / "spectra" / f"{name}_labels.csv")
+    match = match_rows(table, spectra)
+    rows = match.rows[match.found]
+    errors = columns(table, "{}_error")[rows] if "teff_error" in table else 0
+    return (
+        spectra[match.found],
+        fauve.fit("rvs", spectra[match.found]),
+        columns(table)[rows],
+        errors,
+    )
+
+
+def triple(values, form=(".0f", ".3f", ".3f")):
+    return " / ".join(map(format, values, form))
+
+
+def _show_scores(what, result, labels, rows, targets=("", "", "", "")):
+    scatter, rms, covered, clean = score(result, labels, rows)
+    show(f"{what}: scatter", triple(scatter), targets[0])
+    show(f"{what}: rms of unflagged stars", triple(rms), targets[1])
+    show(f"{what}: coverage", triple(covered, [".0%"] * 3), targets[2])
+    show(f"{what}: unflagged", f"{clean:.0%}", targets[3])
+
+
+def main():
+    spectra, table, scored = indo_us()
+    labels, fit = columns(table), nested_fitter()
+    result = fit(spectra)
+    show(
+        "Indo-US, plain models: scatter",
+        triple(score(fauve.fit("rvs-raw", spectra), labels, scored)[0]),
+    )
+    targets = "<= 55 / 0.12 / 0.05", "<= 100 / 0.22 / 0.09", "60 to 78%", ">= 85%"
+    _show_scores("Indo-US", result, labels, scored, targets)
+    _show_scores(
+        "No alpha assumed", nested_fitter(assume_alpha=False)(spectra), labels, scored, targets
+    )
+    _show_scores("Against the literature", result, columns(table, "literature_{}"), scored)
+    for snr in (50, 20):
+        _show_scores(
+            f"At S/N {snr}", fit(degraded(spectra, snr)), labels, scored, ("", "", targets[2], "")
+        )
+    beyond = (labels[:, 0] > 8500) | (labels[:, 0] < 3500)
+    show(
+        "Flagged, of those above 8500 K or below 3500 K",
+        f"{np.mean(result.flags[beyond] != 0):.0%}",
+        ">= 95%",
+    )
+    show("[alpha/Fe] that comes back of +0.2", f"{alpha_response(fit):.3f}", ">= 0.14")
+    show("30 reference stars: scatter", triple(with_few_references(30, 8)), "<= 100 / 0.28 / 0.09")
+    start = time.perf_counter()
+    calibrate_on(slice(None))
+    show("Calibrating on all stars", f"{time.perf_counter() - start:.1f} s", "< 60 s")
+
+    _, result, labels, _ = other_instrument("gaia_rvs")
+    for i, name in enumerate(result["id"]):
+        misses = result.values[i, :3] - labels[i]
+        show(f"Gaia {name}: difference", triple(misses))
+        show(
+            f"Gaia {name}: in our errors",
+            triple(misses / result.errors[i, :3], [".1f"] * 3),
+            "within 2.5",
+        )
+    spectra, result, labels, errors = other_instrument("lamost")
+    window = (spectra.wavelength > 8442) & (spectra.wavelength < 8722)
+    bright = np.nanmedian(np.where(window, spectra.flux / spectra.error, np.nan), axis=1) > 40
+    show(
+        f"LAMOST, {bright.sum()} above S/N 40: scatter",
+        triple(score(result, labels, bright)[0]),
+        "<= 260 / 0.5 / 0.24",
+    )
+    pulls = np.abs(result.values[:, :3] - labels) / np.hypot(result.errors[:, :3], errors)
+    show(
+        "LAMOST, all 40: coverage with the labels' errors",
+        triple((pulls < 1).mean(0), [".0%"] * 3),
+        "about 68%",
+    )
+    show(
+        "LAMOST, all 40: rms of the pulls",
+        triple(np.sqrt((pulls**2).mean(0)), [".2f"] * 3),
+        "about 1",
+    )
+
+
+if __name__ == "__main__":
+    main()
