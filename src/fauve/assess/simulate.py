@@ -114,7 +114,8 @@ class Simulation:
     def _make_block(self, number: int) -> Spectra:
         generator = np.random.default_rng([self.seed, number])
         truth = self._draw_stars(generator)
-        snr = np.exp(generator.uniform(*np.log(self.snr), size=_BLOCK)).clip(*self.snr)
+        low, high = self.snr
+        snr = low * (high / low) ** generator.random(_BLOCK)
         models = self._fitter.predict(truth, self.like).astype(np.float32)
         reached = np.isfinite(models)
         if not reached.any():

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import itertools
 import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from fauve.cli.console import announcing_compilation, count, long_progress
 from fauve.cli.fitting import fitting_option
+from fauve.cli.report import check_report, report_option
 
 if TYPE_CHECKING:
     from fauve.result import Result
 
 # Stars keep clear of the grid's edges, where errors are cut short and so cover too often.
-_STARS = {"teff": (4200, 6500), "logg": (1.5, 4.5), "mh": (-1.5, 0.2), "alpha": (0, 0.4)}
+_STARS = {"teff": (3900, 7000), "logg": (1.0, 4.8), "mh": (-1.8, 0.4), "alpha": (-0.1, 0.45)}
 _SPEEDS = (-200, 200)
-_SNR = (30, 150)
+_SNR = (50, 300)
 
 
 @click.command()
@@ -30,22 +35,34 @@ _SNR = (30, 150)
 )
 @click.option("--seed", type=int, default=0, help="[default: 0]")
 @fitting_option("threads")
-def demo(n: int, seed: int, threads: int | None) -> None:
-    """Simulate a survey, fit it, and compare with the truth."""
-    from fauve.assess.simulate import Simulation
-    from fauve.fitting.fitter import Fitter
-    from fauve.result import Result
+@report_option
+@click.option("--overwrite", is_flag=True, help="Replace the page if it exists.")
+def demo(n: int, seed: int, threads: int | None, page: Path | None, overwrite: bool) -> None:
+    """Simulate a survey, fit it, compare with the truth, and write a report.
 
+    The report is fauve-demo.html, with a number added if that name is taken.
+    """
+    import numpy as np
+
+    from fauve.assess.population import Population
+    from fauve.fitting.fitter import Fitter
+    from fauve.report import write_report
+    from fauve.result import Result
+    from fauve.survey.attachments import attachments
+    from fauve.survey.sample import Sample
+
+    page = page or next(name for name in _pages() if overwrite or not name.exists())
+    check_report(page, overwrite)
     # The calibrated grid allows for the faults of real stars' models, which these stars lack.
     fitter = Fitter("rvs-raw", threads=threads)
     stars = _STARS | {"rv": _SPEEDS}
-    simulation = Simulation(fitter.grid, snr=_SNR, stars=stars, seed=seed, threads=threads)
+    simulation = Population(fitter.grid, snr=_SNR, stars=stars, seed=seed, threads=threads)
     click.echo(
         f"{n:,} simulated Gaia RVS spectra: {simulation.like.n_pixels} pixels, "
         f"S/N {_SNR[0]} to {_SNR[1]}, correlated noise."
     )
     results: list[Result] = []
-    seconds = 0.0
+    seconds, sample = 0.0, Sample()
     with announcing_compilation(), long_progress("Fitting") as progress:
         fitter.fit(simulation.spectra(100))
         for spectra in simulation.chunks(n, size=8192):
@@ -53,7 +70,11 @@ def demo(n: int, seed: int, threads: int | None) -> None:
             started = time.perf_counter()
             results.append(fitter.fit(spectra))
             seconds += time.perf_counter() - started
+            rows = spectra.ids.astype(np.int64)
+            indexed = replace(spectra, columns={"index": rows})
+            sample += Sample.of(indexed, results[-1], 0, rows, sample.bar)
     result = Result.concatenate(results)
+    result = replace(result, attachments=attachments(fitter, sample, {0: 0}, n))
     click.echo(
         f"Fitted, with velocity, continuum and outliers, in {seconds:.2f} s: "
         f"{n / seconds:,.0f} a second on {count(fitter.threads, 'thread', 'threads')}.\n"
@@ -64,6 +85,13 @@ def demo(n: int, seed: int, threads: int | None) -> None:
         f"All stars count, and {(result.flags != 0).mean():.1%} are flagged.\n"
         "Now try your own: fauve fit SPECTRA -o stars.fits"
     )
+    write_report(result, page, title="A simulated Gaia survey", overwrite=overwrite)
+    click.echo(f"\nOpen the report in a browser: {page}")
+
+
+def _pages() -> Iterator[Path]:
+    yield Path("fauve-demo.html")
+    yield from (Path(f"fauve-demo-{number}.html") for number in itertools.count(2))
 
 
 def _comparison(result: Result) -> list[str]:

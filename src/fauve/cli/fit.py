@@ -10,6 +10,7 @@ import click
 from fauve.cli.console import announcing_compilation, count, long_progress, say
 from fauve.cli.fitting import fitting_options
 from fauve.cli.reading import reading_options
+from fauve.cli.report import FirstStar, plot_option
 
 if TYPE_CHECKING:
     from fauve.survey.run import Summary
@@ -38,7 +39,8 @@ def _shard(_context: click.Context, _option: click.Parameter, text: str | None) 
     type=click.Path(path_type=Path),
     help="The catalogue, as .fits, .parquet, .ecsv or .csv. Without it, the table is printed.",
 )
-@click.option("--overwrite", is_flag=True, help="Replace the catalogue if it exists.")
+@plot_option
+@click.option("--overwrite", is_flag=True, help="Replace the outputs if they exist.")
 @fitting_options()
 @reading_options
 @click.option("--join", is_flag=True, help="Fit spectra that share an id together, as arms.")
@@ -47,6 +49,7 @@ def _shard(_context: click.Context, _option: click.Parameter, text: str | None) 
 def fit(
     inputs: tuple[str, ...],
     output: Path | None,
+    picture: str | None,
     fitting: dict[str, Any],
     reading: dict[str, Any],
     **running: Any,
@@ -66,6 +69,7 @@ def fit(
     from fauve.survey.outputs import side_file
     from fauve.survey.run import fit_survey
 
+    star = None if picture is None else FirstStar(inputs, picture, running["overwrite"])
     try:
         with announcing_compilation(), long_progress("Fitting") as progress:
             fitter = Fitter(**fitting)
@@ -81,6 +85,8 @@ def fit(
     if output is not None:
         has_side = keeps and side_file(output).exists()
         say(f"Wrote {output}" + (f" and {side_file(output)}" if has_side else ""))
+    if star is not None:
+        star.draw(fitter, {f.path for f in summary.failures}, running["join"], **reading)
     if summary.failures:
         raise click.exceptions.Exit(SOME_UNREADABLE)
 
