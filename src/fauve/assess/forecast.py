@@ -15,6 +15,7 @@ from fauve.assess.observing import (
     describe_instrument,
     fit_without_noise,
     noise_errors,
+    take_reading,
 )
 from fauve.assess.problem import Problem
 from fauve.errors import FauveError
@@ -137,9 +138,7 @@ def forecast(
     snr: float = 50.0,
     like: Any = None,
     pixels: int | None = None,
-    resolution: float | None = None,
     window: tuple[float, float] | None = None,
-    correlation: Any = None,
     **settings: Any,
 ) -> Forecast:
     """Return the errors to expect, how they fall with S/N, and the wavelengths that they come from.
@@ -151,12 +150,12 @@ def forecast(
         snr: the mean flux over the error of a pixel.
         like: a spectrum, or its path, whose instrument to copy. By default that of `simulate`.
         pixels: the number across the usual instrument's whole range.
-        resolution: the resolving power, in place of the instrument's.
         window: the (lowest, highest) Angstrom to keep.
-        correlation: of the noise at lags 1, 2, ..., in place of the instrument's. [0] is none.
         settings: `continuum`, `rv`, `vsini`, `broadening`, `exclude`, `fixed`, `priors` and
-            `threads`, as for `Fitter`.
+            `threads`, as for `Fitter`. Options of `read_spectra`, such as `resolution` and
+            `correlation`, change the instrument.
     """
+    reading = take_reading(settings)
     if unknown := set(settings) - set(_SETTINGS):
         raise FauveError(f"forecast has no setting {min(unknown)!r}; use {', '.join(_SETTINGS)}")
     if not (isinstance(snr, Real) and 0 < float(snr) <= HIGHEST_SNR):
@@ -164,7 +163,7 @@ def forecast(
     given = dict(star or {})
     # A star that is said to be broadened is fitted so.
     fitter = Fitter(grid, **{n: True for n in ("vsini", "broadening") if given.get(n)} | settings)
-    template = choose_instrument(fitter.grid, like, pixels, resolution, window, correlation)
+    template = choose_instrument(fitter.grid, like, pixels, window, reading)
     truth = _whole_star(fitter, given)
     at_rest = {"rv": 0.0} if fitter.options.velocities else {}
     model = fitter.predict(at_rest | truth, template)

@@ -1,7 +1,8 @@
 """The instrument that a forecast or a validation is for, and what it would see without noise."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from fauve.assess.simulate import instrument
 from fauve.errors import FauveError
 from fauve.fitting.fitter import Fitter
-from fauve.formats import read_spectra
+from fauve.formats import ReadOptions, iter_spectra, read_spectra
 from fauve.grid import Grid
 from fauve.jit import Array
 from fauve.result import Result
@@ -27,20 +28,22 @@ _PLAIN_SEARCH = {"method": "ml", "start": None, "optimiser": "lm", "starts": 1, 
 _NO_EXTRAS = dict.fromkeys(("robust", "profile", "keep_model", "keep_path"), False)
 
 
+def take_reading(settings: dict[str, Any]) -> dict[str, Any]:
+    """Remove the options of `read_spectra` from some settings, and return them."""
+    return {f.name: settings.pop(f.name) for f in fields(ReadOptions) if f.name in settings}
+
+
 def choose_instrument(
-    grid: Grid,
-    like: Any = None,
-    pixels: int | None = None,
-    resolution: float | None = None,
-    window: Any = None,
-    correlation: Any = None,
+    grid: Grid, like: Any, pixels: int | None, window: Any, reading: Mapping[str, Any]
 ) -> Spectra:
     """Return one spectrum of `like` or of the grid's usual instrument, with these changes."""
     if like is None:
-        like = instrument(grid, pixels, resolution)
+        like = instrument(grid, pixels)
     elif pixels:
         raise FauveError("like sets the pixels; leave pixels out")
-    like = read_spectra(like, resolution=resolution, correlation=correlation)[:1]
+    elif isinstance(like, str | PathLike):
+        like = next(iter_spectra(like, ReadOptions(**reading), stop=1))
+    like = read_spectra(like, **reading)[:1]
     like = replace(like, error=None, mask=None, error_known=None, barycentric=None, columns={})
     return like if window is None else _cut(like, window)
 
@@ -78,7 +81,7 @@ def describe_instrument(like: Spectra) -> str:
 def fit_without_noise(fitter: Fitter, models: Array, error: Array, like: Spectra) -> Result:
     """Fit models as if they had these errors. The covariance is then the inverse Fisher matrix."""
     spectra = replace(like, flux=models, error=error, error_known=None)
-    return fitter.replace(**_PLAIN_SEARCH, **_NO_EXTRAS).fit(spectra)
+    return fitter.replace(errors="curvature", **_PLAIN_SEARCH, **_NO_EXTRAS).fit(spectra)
 
 
 def noise_errors(result: Result) -> Array:

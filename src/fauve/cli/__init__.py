@@ -13,10 +13,13 @@ from fauve.cli.calibrate import calibrate
 from fauve.cli.demo import demo
 from fauve.cli.ferre import ferre
 from fauve.cli.fit import fit, merge
+from fauve.cli.forecast import forecast
 from fauve.cli.grid import grid
 from fauve.cli.grid_check import check
+from fauve.cli.report import report
 from fauve.cli.simulate import simulate
 from fauve.cli.sources import sources
+from fauve.cli.validate import validate
 from fauve.errors import FauveError, FileError
 from fauve.version import __version__
 
@@ -52,8 +55,11 @@ main.add_command(calibrate)
 main.add_command(demo)
 main.add_command(ferre)
 main.add_command(fit)
+main.add_command(forecast)
 grid.add_command(check)
 main.add_command(grid)
 main.add_command(merge)
+main.add_command(report)
 main.add_command(simulate)
 main.add_command(sources)
+main.add_command(validate)

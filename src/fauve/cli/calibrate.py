@@ -9,6 +9,7 @@ import click
 from fauve.cli.console import announcing_compilation, count, say
 from fauve.cli.fitting import fitting_options
 from fauve.cli.reading import reading_options
+from fauve.cli.report import check_report, finish_report, report_option
 
 _UNUSED = (
     *("method", "start", "vsini", "broadening", "fixed", "bounds", "priors", "per_star"),
@@ -33,6 +34,7 @@ _LISTED = 10
     type=click.Path(path_type=Path),
     help="The calibrated grid, as NAME.h5.",
 )
+@report_option
 @click.option("--overwrite", is_flag=True, help="Replace the outputs if they exist.")
 @fitting_options(without=_UNUSED)
 @reading_options
@@ -40,6 +42,7 @@ def calibrate(
     inputs: tuple[str, ...],
     labels: str,
     output: Path,
+    page: Path | None,
     overwrite: bool,
     fitting: dict[str, Any],
     reading: dict[str, Any],
@@ -56,6 +59,7 @@ def calibrate(
     if output.suffix.lower() not in (".h5", ".hdf5"):
         raise FileError(output, "only fauve's own format holds a calibration; name it NAME.h5")
     check_output(output, overwrite=overwrite)
+    check_report(page, overwrite)
     with announcing_compilation():
         spectra = read_spectra(inputs, **reading)
         grid = calibration.calibrate(fitting.pop("grid", "rvs"), spectra, labels, **fitting)
@@ -64,6 +68,7 @@ def calibrate(
     for line in _summary(grid.calibration.record):
         click.echo(line)
     say(f"Wrote {output}")
+    finish_report(grid, page, overwrite, title=f"Calibration of {output.name}")
 
 
 def _summary(record: Mapping[str, Any]) -> Iterator[str]:

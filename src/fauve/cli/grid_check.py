@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from fauve.cli.report import check_report, finish_report, report_option
+
 if TYPE_CHECKING:
     from fauve.assess.grid_check import GridCheck
     from fauve.grid import Grid
@@ -26,13 +28,17 @@ _LISTED = 5
 @click.option(
     "-o", "--output", type=click.Path(path_type=Path), help="A table with a row for each model."
 )
-@click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
-def check(source: str, threshold: float, output: Path | None, overwrite: bool) -> None:
+@report_option
+@click.option("--overwrite", is_flag=True, help="Replace the outputs if they exist.")
+def check(
+    source: str, threshold: float, output: Path | None, page: Path | None, overwrite: bool
+) -> None:
     """Check a grid's sampling and interpolation, and find its holes and bad models."""
     from fauve.assess.grid_check import check_grid
     from fauve.catalog import check_catalog, write_catalog
     from fauve.formats import read_grid
 
+    check_report(page, overwrite)
     if output:
         check_catalog(output, overwrite=overwrite)
     grid = read_grid(source)
@@ -43,6 +49,7 @@ def check(source: str, threshold: float, output: Path | None, overwrite: bool) -
         meta = {"grid": grid.digest, "settings": {"threshold": threshold}}
         write_catalog(output, found.columns(), grid.units, meta, overwrite=overwrite)
         click.echo(f"Wrote {output}")
+    finish_report(found, page, overwrite, title=f"Check of {Path(source).name}")
 
 
 def _environments(grid: Grid, found: GridCheck) -> Iterator[str]:

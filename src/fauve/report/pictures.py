@@ -5,18 +5,15 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from matplotlib import style
 from matplotlib.figure import Figure
 
-from fauve.catalog import atomic_output, check_output
-from fauve.errors import FileError
+from fauve.catalog import atomic_output
 
 DOTS_PER_INCH = 150
 
-_SUFFIXES = (".png", ".pdf", ".svg")
 _STYLE = {
     "font.size": 9,
     "axes.titlesize": 9.5,
@@ -50,14 +47,7 @@ def as_png(figure: Figure, dots_per_inch: float) -> bytes:
     return file.getvalue()
 
 
-def check_picture(path: str | PathLike[str], *, overwrite: bool) -> None:
-    """Refuse a picture that could not be written, before any work is spent on it."""
-    if Path(path).suffix.lower() not in _SUFFIXES:
-        raise FileError(path, f"this names no kind of picture; end it in {', '.join(_SUFFIXES)}")
-    check_output(path, overwrite=overwrite)
-
-
 def write_picture(figure: Figure, path: str | PathLike[str], *, overwrite: bool) -> None:
-    check_picture(path, overwrite=overwrite)
+    """Write the format that the suffix names."""
     with atomic_output(path, overwrite=overwrite) as temporary:
         figure.savefig(temporary, dpi=DOTS_PER_INCH)

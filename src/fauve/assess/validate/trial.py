@@ -12,6 +12,7 @@ from fauve.assess.observing import (
     describe_instrument,
     fit_without_noise,
     noise_errors,
+    take_reading,
 )
 from fauve.assess.simulate import Simulation
 from fauve.assess.validate.statistics import Validation
@@ -42,9 +43,7 @@ def validate(
     stars: Mapping[str, Any] | None = None,
     like: Any = None,
     pixels: int | None = None,
-    resolution: float | None = None,
     window: tuple[float, float] | None = None,
-    correlation: Any = None,
     progress: Callable[[int, int], None] = lambda done, total: None,
     **settings: Any,
 ) -> Validation:
@@ -56,17 +55,19 @@ def validate(
         labels: their known parameters, as for `calibrate`. By default, columns such as `true_teff`.
         n, snr, stars: how many stars to simulate and which, as for `simulate`. Whatever is fitted
             varies from star to star.
-        like, pixels, resolution, window, correlation: the instrument, as for `forecast`.
+        like, pixels, window: the instrument, as for `forecast`.
         progress: called with the stars done so far, and their total.
-        settings: those of `Fitter`, such as `method`. Its `seed` also draws the stars.
+        settings: those of `Fitter`, such as `method`. Its `seed` also draws the stars. Options
+            of `read_spectra`, such as `resolution`, apply to your spectra or to the instrument.
     """
+    reading = take_reading(settings)
     fitter = Fitter(grid, **settings)
     if spectra is None:
         if labels is not None:
             raise FauveError("labels need their spectra; give those too")
         if n > MOST_STARS:
             raise FauveError(f"n is {n:,}; simulate {MOST_STARS:,} stars or fewer")
-        template = choose_instrument(fitter.grid, like, pixels, resolution, window, correlation)
+        template = choose_instrument(fitter.grid, like, pixels, window, reading)
         ranges, seed = _usual_stars(fitter) | dict(stars or {}), fitter.settings["seed"]
         simulation = Simulation(
             fitter.grid, snr=snr, stars=ranges, like=template, seed=seed, threads=fitter.threads
@@ -76,7 +77,7 @@ def validate(
     else:
         if any(given is not None for given in (stars, like, pixels, window)):
             raise FauveError("stars, like, pixels and window are for simulations; leave them out")
-        own = _labelled(fitter, spectra, labels, resolution=resolution, correlation=correlation)
+        own = _labelled(fitter, spectra, labels, **reading)
         n, chunks, what = len(own), _chunks(own), "spectra with known parameters"
     parts: list[Result] = []
     for chunk in chunks:
@@ -107,7 +108,7 @@ def _labelled(fitter: Fitter, source: Any, labels: Any, **reading: Any) -> Spect
     """Read spectra, with their true values in columns."""
     names = fitter.grid.names
     if labels is None and not isinstance(source, Spectra):
-        reading["carry"] = tuple(f"true_{name}" for name in names)
+        reading["carry"] = (*reading.get("carry", ()), *(f"true_{name}" for name in names))
     spectra = read_spectra(source, **reading)
     columns = dict(spectra.columns)
     if labels is not None:

@@ -97,7 +97,9 @@ def stack(result: Result, *, ax: Any = None) -> Any:
     """
     kept: Mapping[str, Array] = result.attachments
     if "stack_count" not in kept:
-        raise FauveError("this catalogue carries no residuals; make it with fauve fit or fit_survey")
+        raise FauveError(
+            "this catalogue carries no residuals; make it with fauve fit or fit_survey"
+        )
     top, bottom = axes = _pair(ax, 3.8, ratios=(1, 1))
     # Few stars reach the ends, where the noise would hide the rest.
     well_covered = kept["stack_count"] > kept["stack_count"].max() / 3

@@ -92,7 +92,9 @@ def accuracy_map(
             if len(some := pulls[up[i][2] & across[j][2] & np.isfinite(pulls)]) >= _FEWEST_STARS:
                 maps[:, i, j] = np.median(some), 100 * np.mean(np.abs(some) <= 1)
         bias = top.pcolormesh(*edges, maps[0], cmap=SIGNED, vmin=-1.5, vmax=1.5)
-        covered = bottom.pcolormesh(*edges, maps[1], cmap="PuOr_r", vmin=2 * _HONEST - 100, vmax=100)
+        covered = bottom.pcolormesh(
+            *edges, maps[1], cmap="PuOr_r", vmin=2 * _HONEST - 100, vmax=100
+        )
         top.set_title(label(name))
         for each in (top, bottom):
             name_plane(each, x, y, units)

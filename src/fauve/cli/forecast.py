@@ -1,0 +1,98 @@
+"""`fauve forecast`."""
+
+from __future__ import annotations
+
+from math import inf
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from fauve.cli.console import announcing_compilation
+from fauve.cli.fitting import fitting_options, named, parser, span
+from fauve.cli.reading import POSITIVE, Command, reading_options
+from fauve.cli.report import check_report, finish_report, report_option
+
+if TYPE_CHECKING:
+    from fauve.assess.forecast import Forecast
+
+_UNUSED = (
+    *("method", "start", "rv_per_arm", "robust", "bounds", "per_star", "profile", "keep_model"),
+    *("errors", "optimiser", "starts", "steps", "seed", "keep_path"),
+)
+
+
+def instrument_options(command: Command) -> Command:
+    """Add `like`, `pixels` and `window`. The options for reading change the instrument too."""
+    options = (
+        click.option("--like", type=click.Path(), help="A spectrum whose instrument to copy."),
+        click.option("--pixels", type=int, help="Across the whole band. [default: Gaia's 961]"),
+        click.option(
+            "--window",
+            callback=parser(span),
+            metavar="LOW,HIGH",
+            help="The Angstrom to keep. [default: all]",
+        ),
+    )
+    for option in reversed(options):
+        option(command)
+    return command
+
+
+@click.command()
+@click.option(
+    "--star",
+    callback=named(float),
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="For a parameter of the grid, rv, vsini or broadening. Repeatable. [default: the Sun]",
+)
+@click.option(
+    "--snr", type=POSITIVE, default=50.0, metavar="S/N", help="In each pixel. [default: 50]"
+)
+@click.option(
+    "--precision",
+    callback=named(float),
+    multiple=True,
+    metavar="NAME=ERROR",
+    help="Find the S/N that gives this error. Repeatable.",
+)
+@instrument_options
+@report_option
+@click.option("--overwrite", is_flag=True, help="Replace the page if it exists.")
+@fitting_options(without=_UNUSED)
+@reading_options
+def forecast(
+    precision: dict[str, float],
+    page: Path | None,
+    overwrite: bool,
+    fitting: dict[str, Any],
+    reading: dict[str, Any],
+    **settings: Any,
+) -> None:
+    """Forecast a star's errors, the S/N for a wanted error, and the wavelengths that matter.
+
+    The instrument is Gaia's RVS or, for a grid in another band, like its models.
+    """
+    from fauve.assess.forecast import forecast
+
+    check_report(page, overwrite)
+    with announcing_compilation():
+        found = forecast(**settings, **fitting, **reading)
+    needs = [_need(found, name, error) for name, error in precision.items()]
+    click.echo("\n\n".join(filter(None, [repr(found), "\n".join(needs)])))
+    finish_report(found, page, overwrite)
+
+
+def _need(found: Forecast, name: str, error: float) -> str:
+    from fauve.assess.cells import number
+
+    snr, lowest, highest = found.snr_for(name, error), *found.snrs[[0, -1]]
+    if snr == inf:
+        least = number(found.ladder[f"{name}_error"][-1])
+        answer = f"is out of reach: at S/N {highest:g} the error is still {least}."
+    else:
+        answer = f"needs S/N {number(snr)}{' or less' if snr <= lowest else ''}."
+    if found.has_floor and (from_noise := found.snr_for(name, error, noise_only=True)) < snr:
+        answer += f" For the noise's part alone, S/N {number(from_noise)} will do."
+    return f"{name} ± {error:g} {answer}"

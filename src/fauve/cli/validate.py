@@ -1,0 +1,79 @@
+"""`fauve validate`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fauve.cli.console import announcing_compilation, long_progress, say
+from fauve.cli.fitting import fitting_options, named, parser, span
+from fauve.cli.forecast import instrument_options
+from fauve.cli.reading import reading_options
+from fauve.cli.report import check_report, finish_report, report_option
+
+
+@click.command()
+@click.argument("inputs", nargs=-1, type=click.Path(), metavar="[INPUT...]")
+@click.option(
+    "--labels",
+    type=click.Path(),
+    metavar="TABLE",
+    help="The known parameters of INPUT, with a column id or file. [default: its own true_teff...]",
+)
+@click.option(
+    "-n", "--count", "n", type=click.IntRange(1), help="Of stars to simulate. [default: 10000]"
+)
+@click.option(
+    "--snr",
+    callback=parser(span),
+    metavar="S/N|LOW,HIGH",
+    help="In each pixel. A range is drawn uniformly in its logarithm. [default: 10,200]",
+)
+@click.option(
+    "--stars",
+    callback=named(span),
+    multiple=True,
+    metavar="NAME=VALUE|NAME=LOW,HIGH",
+    help="For a parameter of the grid, rv, vsini or broadening. Repeatable. "
+    "[default: the whole grid]",
+)
+@instrument_options
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    help="The figures as a table: .fits, .parquet, .ecsv or .csv.",
+)
+@report_option
+@click.option("--overwrite", is_flag=True, help="Replace the outputs if they exist.")
+@fitting_options(without=("profile", "keep_model", "keep_path"))
+@reading_options
+def validate(
+    inputs: tuple[str, ...],
+    output: Path | None,
+    page: Path | None,
+    overwrite: bool,
+    fitting: dict[str, Any],
+    reading: dict[str, Any],
+    **options: Any,
+) -> None:
+    """Measure bias, scatter, coverage and efficiency, by S/N and by region of the grid.
+
+    The stars are simulated, like Gaia's by default, unless INPUT gives spectra whose parameters
+    are known.
+    """
+    from fauve.assess.validate import validate
+    from fauve.catalog import check_catalog, write_catalog
+
+    check_report(page, overwrite)
+    if output:
+        check_catalog(output, overwrite=overwrite)
+    given = {name: value for name, value in options.items() if value not in (None, {})}
+    with announcing_compilation(), long_progress("Validating") as progress:
+        found = validate(spectra=inputs or None, progress=progress, **given, **fitting, **reading)
+    click.echo(repr(found))
+    if output:
+        meta = {**found.result.meta, "stars": found.title}
+        write_catalog(output, found.to_dict(), {}, meta, overwrite=overwrite)
+        say(f"Wrote {output}")
+    finish_report(found, page, overwrite)
