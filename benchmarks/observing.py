@@ -1,4 +1,4 @@
-"""Simulated observations of the truth sets, made without any of fauve's own smoothing or shifting."""
+"""Simulated observations of the truth sets, made without fauve's own smoothing or shifting."""
 
 import numpy as np
 from scipy.interpolate import CubicSpline

@@ -17,6 +17,7 @@ from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Real = float | np.floating[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 LANES = 16

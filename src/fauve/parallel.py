@@ -50,7 +50,7 @@ def map_blocks(
 
 
 class _BlasLimit:
-    """The limit is the whole process's, so it is set by the first to need it and lifted by the last."""
+    """The whole process's limit, set by the first to need it and lifted by the last."""
 
     def __init__(self) -> None:
         self.lock, self.users, self.limit = threading.Lock(), 0, ExitStack()

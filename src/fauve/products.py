@@ -66,7 +66,7 @@ def combine_one(weights: Array, source: Array, stride: int, out: Array) -> None:
 
 @step
 def dot_tile(left: tuple[Array, ...], right: tuple[Array, ...], out: Array, i: int, j: int) -> None:
-    """Store the dot products of four rows with four rows at out[i:i+4, j:j+4], where that exists."""
+    """Store the dot products of four rows with four at out[i:i+4, j:j+4], where that exists."""
     a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = c0 = c1 = c2 = c3 = d0 = d1 = d2 = d3 = np.float32(0)
     for p in range(len(left[0])):
         a, b, c, d = left[0][p], left[1][p], left[2][p], left[3][p]

@@ -189,7 +189,9 @@ class Result:
         for (i, first), (j, second) in combinations(enumerate(names), 2):
             covariance[:, i, j] = covariance[:, j, i] = columns.pop(f"cov_{first}_{second}", np.nan)
         chi2, dof, flags = (columns.pop(name) for name in ("chi2", "dof", "flags"))
-        described: Any = heading.units, source, columns, {}, meta, heading.attachments
+        # Attachments refer to rows by number, so they are void once rows have been cut out.
+        attached = heading.attachments if meta.get("n_rows", len(flags)) == len(flags) else {}
+        described: Any = heading.units, source, columns, {}, meta, attached
         return Result(names, values, covariance, chi2, dof, flags, *described)
 
     def column_units(self) -> dict[str, str]:

@@ -5,12 +5,13 @@ its time setting up. With these, such loops keep their sums in registers. LLVM m
 whatever registers the processor has.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 
 from fauve.jit import LANES
 
@@ -28,6 +29,9 @@ class _VectorModel(models.PrimitiveModel):
 
 
 _VECTOR = _Vector("float32x16")
+
+# Callers leave out the first argument of these functions, which is the compiler's.
+intrinsic: Callable[..., Callable[..., Any]] = extending.intrinsic
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

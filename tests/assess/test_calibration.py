@@ -144,7 +144,7 @@ def test_alpha_still_responds_to_the_data(held_out):
 
 
 def test_thirty_reference_stars_are_enough(data):
-    assert (real_stars.with_few_references(30, 2) <= [100, 0.28, 0.09]).all()
+    assert (real_stars.with_few_references(30, 3) <= [100, 0.28, 0.09]).all()
 
 
 def test_gaia_stars_agree_with_their_labels(data):

@@ -76,7 +76,8 @@ def _summary(record: Mapping[str, Any]) -> Iterator[str]:
     if record["unmatched"]:
         yield f"Not matched: {record['unmatched']}."
     if record["n_left_out"]:
-        yield f"Left out {record['n_left_out']:,} with no labels, labels outside the grid, or too few pixels."
+        causes = "no labels, labels outside the grid, or too few pixels"
+        yield f"Left out {record['n_left_out']:,} with {causes}."
     if wrong := record["wrong_labels"]:
         listed = ", ".join(wrong[:_LISTED]) + (", ..." if len(wrong) > _LISTED else "")
         yield f"Left out {len(wrong):,} whose spectra contradict their labels: {listed}."

@@ -62,7 +62,7 @@ def model_error(model: SpectrumModel, estimate: Estimate, constraints: Constrain
     ripple = np.mean([arm.ripples.sizes for arm in model.arms], axis=0, dtype=float)
     largest = _LARGEST_FOREIGN_RIPPLE if foreign else _LARGEST_RIPPLE
     flags[(strangeness > calibration.strangest) | (ripple > largest)] |= Flag.POOR_FIT
-    share = sum(arm.pixels.noise_share for arm in model.arms) / len(model.arms)
+    share = np.mean([arm.pixels.noise_share for arm in model.arms], axis=0)
     columns = {"neighbours": neighbours, "strangeness": strangeness, "ripple": ripple}
     return ModelError(covariance, share, flags, columns)
 
@@ -73,7 +73,7 @@ def novelty(neighbours: Array) -> Array:
 
 
 def excess_variance(calibration: Calibration, neighbours: Array, strangeness: Array) -> Array:
-    """Return (n, d) variances that grow to those of the plain models as a star becomes unfamiliar."""
+    """Return (n, d) variances that grow to the plain models' as a star becomes unfamiliar."""
     oddity = np.minimum((strangeness / calibration.strangest) ** 2 / 2, 1)
     unfamiliar = np.maximum(novelty(neighbours), oddity)
     return (unfamiliar[:, None] * calibration.uncalibrated) ** 2

@@ -47,7 +47,7 @@ class Diagnosis(NamedTuple):
 def diagnose(
     model: SpectrumModel, estimate: Estimate, constraints: Constraints, limits: Array
 ) -> Diagnosis:
-    """Judge chi-square, the count of pixels and the place of each solution within (2, r) `limits`."""
+    """Judge chi-square, the count of pixels and each solution's place within (2, r) `limits`."""
     arms = [arm.pixels for arm in model.arms]
     count, known = sum(pixels.count for pixels in arms), arms[0].known
     n_free = np.count_nonzero(~constraints.fixed[:, : model.nuisance.start], axis=1)

@@ -128,7 +128,7 @@ class Fitter:
         return (*self.grid.names, *self.options.names(n_arms))
 
     def fit(self, spectra: Any) -> Result:
-        """Fit `Spectra`, or anything that `read_spectra` takes. A bad spectrum gets a flagged row."""
+        """Fit `Spectra`, or anything that `read_spectra` takes. A bad one gets a flagged row."""
         if not isinstance(spectra, Spectra):
             from fauve.formats import read_spectra
 
@@ -175,7 +175,7 @@ class Fitter:
         """Return the vectors that MATISSE, or the kernel, projects each of these spectra on."""
         spectra, n_arms = complete(spectra, self.grid), len(spectra.arms)
         limits = limits_of(self.grid, self.options, n_arms)
-        constraints, matched = self._knowledge.constraints(spectra, self.names(n_arms), limits)
+        constraints, _ = self._knowledge.constraints(spectra, self.names(n_arms), limits)
         return projection_vectors(self._fit_block, spectra, constraints)
 
     def meta(self) -> dict[str, Any]:

@@ -22,7 +22,11 @@ class Knowledge:
     """
 
     def __init__(self, fixed: Any, bounds: Any, priors: Any, per_star: Any) -> None:
-        self.settings = {"fixed": fixed or {}, "bounds": bounds or {}, "priors": priors or {}}
+        self.settings: dict[str, Any] = {
+            "fixed": fixed or {},
+            "bounds": bounds or {},
+            "priors": priors or {},
+        }
         for setting, given in self.settings.items():
             if not isinstance(given, Mapping):
                 raise FauveError(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -56,7 +57,9 @@ class MaximumLikelihood:
             best = self._search_again(model, starts[winners], best, constraints, record)
         noise, systematic = propagate(model, best, constraints, self.errors == "sandwich")
         flags = np.where(best.converged, 0, int(Flag.NOT_CONVERGED)) | record.flags
-        flags[_rivalled(model, rows, tried, winners, noise + systematic)] |= Flag.SECOND_SOLUTION
+        flags[_rivalled(model, rows, tried, winners, noise + systematic)] |= int(
+            Flag.SECOND_SOLUTION
+        )
         reported = Constraints(*(array[:, : model.n_reported] for array in constraints))
         chi2 = np.maximum(best.chi2 - reported.penalty(best.parameters[:, : model.n_reported]), 0)
         return Estimate(
@@ -83,7 +86,7 @@ class MaximumLikelihood:
         record: Record,
     ) -> Solution:
         """Run the chosen optimiser from the first guess, now that the weights are final."""
-        settings = {"seed": self.seed, "starts": self.starts, "steps": self.steps}
+        settings: dict[str, Any] = {"seed": self.seed, "starts": self.starts, "steps": self.steps}
         start = best.parameters if self.optimiser == "mcmc" else starts
         solution = optimise(model, start, constraints, self.optimiser, record=record, **settings)
         record.arrays = {name: a[..., : model.n_reported] for name, a in record.arrays.items()}
@@ -112,7 +115,7 @@ def _rivalled(
 ) -> Array:
     """Return the rows for which some other search ended far away, but nearly as low."""
     leader = winners[rows]
-    count = sum(arm.pixels.count for arm in model.arms)
+    count = np.sum([arm.pixels.count for arm in model.arms], axis=0)
     misfit = np.maximum(tried.chi2[leader] / np.maximum(count[rows], 1), 1)
     close = tried.chi2 < tried.chi2[leader] + _NEARLY_EQUAL * misfit
     others = np.flatnonzero(close & (leader != np.arange(len(rows))))

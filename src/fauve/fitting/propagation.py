@@ -51,7 +51,7 @@ def sandwich(
     influence: Array,
     from_residuals: bool = False,
 ) -> Array:
-    """Return the (k, r, r) covariance of `influence` (k, r, m) times the gradient, over the noise."""
+    """Return the (k, r, r) covariance of `influence` (k, r, m) times the noisy gradient."""
     covariance = np.zeros((len(rows), influence.shape[1], influence.shape[1]))
     for i, arm in enumerate(model.arms):
         pixels = arm.pixels

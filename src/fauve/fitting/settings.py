@@ -58,7 +58,8 @@ def _continuum(continuum: Any) -> Any:
         isinstance(continuum, Integral) and 0 <= int(continuum) <= MOST_DEGREE
     ):
         raise FauveError(
-            f"continuum is {continuum!r}; give a degree from 0 to {MOST_DEGREE}, 'auto', 'scale' or None"
+            f"continuum is {continuum!r}; give a degree from 0 to {MOST_DEGREE}, "
+            "'auto', 'scale' or None"
         )
     return int(continuum)
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fauve.errors import FauveError
+from fauve.jit import padded
 
 TOLERANCE = 2.5e-4
 """The default rms error relative to each model's flux: unseen below a S/N of about 1000."""
@@ -18,9 +19,6 @@ CHUNK = 256
 
 # The pass over the models keeps more than it needs, so that the final cut can choose well.
 _FIRST_PASS_SHARE = 0.25
-
-# Components come in whole vector registers, so a few spare ones cost nothing.
-_MULTIPLE = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,10 +100,9 @@ def truncate(factors: Factors, tolerance: float, most: int | None = None) -> Fac
     power, rotation = np.linalg.eigh(moments)
     # dropped[i] is the relative variance lost with the i weakest components.
     dropped = np.concatenate([[0], np.cumsum(np.maximum(power, 0))]) / power.sum()
-    spare = np.count_nonzero(dropped[1:] + factors.error**2 <= tolerance**2)
-    kept = min(
-        -(-max(len(power) - spare, 1) // _MULTIPLE) * _MULTIPLE, most or len(power), len(power)
-    )
+    spare = int(np.count_nonzero(dropped[1:] + factors.error**2 <= tolerance**2))
+    # Components come in whole vector registers, so a few spare ones cost nothing.
+    kept = min(padded(max(len(power) - spare, 1)), most or len(power), len(power))
     rotation = rotation[:, ::-1][:, :kept]
     return Factors(
         (coefficients @ (to_orthonormal @ rotation)).astype(np.float32),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fauve.jit import Array, kernel, step
+from fauve.jit import Array, Real, kernel, step
 from fauve.likelihood.engine import minimise
 from fauve.likelihood.model import Constraints, Model, Solution, Stopping
 from fauve.models.spectrum.model import SpectrumModel
@@ -101,7 +101,7 @@ def _whiten(design: Array, rows: Array, projection: Projection) -> None:
 
 
 @step
-def _scale(rows: Array, factor: float, out: Array) -> None:
+def _scale(rows: Array, factor: Real, out: Array) -> None:
     for r in range(len(rows)):
         for k in range(rows.shape[1]):
             out[r, k] = factor * rows[r, k]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fauve.jit import Array, aligned, aligned_copy, kernel, row_length, step
+from fauve.jit import Array, Real, aligned, aligned_copy, kernel, row_length, step
 from fauve.models.spectrum.prepared import PreparedGrid
 from fauve.models.spectrum.sketch import Projection, Sketch
 from fauve.products import combine
@@ -109,7 +109,7 @@ def _choose(
 @step
 def _add_even(
     target: Array,
-    weight: float,
+    weight: Real,
     coordinates: Array,
     lengths: Array,
     weights: Array,
@@ -146,7 +146,7 @@ def _add_weighted(
 def _pick_basins(
     distance: Array, bits: Array, slack: Array, neighbours: Array, chosen: Array
 ) -> None:
-    """List the nearest seeds that are lower than their neighbours, and whose cells may rival the best."""
+    """List the nearest seeds that are lower than their neighbours, and may rival the best."""
     # Floats that are not negative sort as their bits do, and a minimum of integers vectorises.
     lowest = np.int32(0x7FFFFFFF)
     for s in range(len(bits)):
@@ -167,7 +167,7 @@ def _pick_basins(
 
 @step
 def _is_lowest(distance: Array, seed: int, neighbours: Array) -> bool:
-    for other in neighbours:  # noqa: SIM110
+    for other in neighbours:
         if distance[other] < distance[seed] or (distance[other] == distance[seed] and other < seed):
             return False
     return True

@@ -26,7 +26,7 @@ def scatter(differences: Array) -> Array:
 def with_floor(
     calibration: Calibration, validated: Result, truth: Array, before: Array
 ) -> Calibration:
-    """Add the floor that makes the errors of cross-validated fits cover 68% of the (n, d) `truth`."""
+    """Add the floor that makes cross-validated errors cover 68% of the (n, d) `truth`."""
     d = truth.shape[1]
     differences = validated.values[:, :d] - truth
     calibration = replace(

@@ -19,7 +19,8 @@ from fauve.jit import Array
 
 # Lengths are in standard deviations of the reference stars' parameters.
 _LENGTHS = (1.0, 1.5, 2.5, 4.0)
-_RIDGES = (0.01, 0.03, 0.1, 0.3, 1.0)
+_RIDGES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
+_MARGIN = 2.0
 _LONG_LENGTH, _LONG_VARIANCE = 6.0, 30.0
 
 # The process is carried by this many stars at most, so that its cost grows linearly.
@@ -152,7 +153,10 @@ def choose_smoothness(references: References, space: Space) -> Settings:
         left = processes[choice[0]].solve(references.residuals, choice[1] * variance)[1]
         return float(np.mean(np.log(np.mean(left**2, axis=1) + 1e-300)))
 
-    return Settings(*min(product(_LENGTHS, _RIDGES), key=cost))
+    # A few stars cannot tell close choices apart, and then the smoother one is safer.
+    costs = {choice: cost(choice) for choice in product(_LENGTHS, _RIDGES)}
+    close = [c for c in costs if costs[c] <= min(costs.values()) + _MARGIN / len(ones)]
+    return Settings(*max(close, key=lambda choice: (choice[1], -costs[choice])))
 
 
 def learn(

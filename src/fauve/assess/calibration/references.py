@@ -79,7 +79,7 @@ def read_labels(source: Any, grid: Grid, spectra: Spectra) -> tuple[Labels, str]
         return Labels(*found), match.report()
     if n_rows != len(spectra):
         raise FauveError(
-            f"{table.source} has {n_rows} rows for {len(spectra)} spectra; give one for each, or ids"
+            f"{table.source} has {n_rows} rows for {len(spectra)} spectra; give one each, or ids"
         )
     return Labels(values, errors), ""
 
@@ -167,7 +167,7 @@ def blank_calibration(grid: Grid, spectra: Spectra, sharpness: float) -> Calibra
 
 
 def measure(fitter: Fitter, spectra: Spectra, points: Array) -> References:
-    """Fit each star's velocity and continuum at its parameters, and any that are NaN in `points`."""
+    """Fit each star's velocity and continuum, and those of its `points` that are NaN."""
     grid, blank = fitter.grid, fitter.grid.calibration
     assert blank is not None
     spectra = complete(spectra, grid)

@@ -51,7 +51,8 @@ def calibrate(grid: Any, spectra: Any, labels: Any, **settings: Any) -> Grid:
         spectra: ten or more reference stars from one instrument, as `Spectra` or a path.
         labels: a table, its path, or a dict of columns such as `teff` and `teff_error`. Rows are
             matched by `id` or `file`, or else taken in order. NaN, or no column, means unknown.
-        settings: `continuum`, `rv`, `rv_per_arm`, `robust`, `exclude` and `threads`, as for `Fitter`.
+        settings: `continuum`, `rv`, `rv_per_arm`, `robust`, `exclude` and `threads`, as for
+            `Fitter`.
     """
     if unknown := set(settings) - set(_SETTINGS):
         raise FauveError(f"calibrate has no setting {unknown.pop()!r}; use {', '.join(_SETTINGS)}")
@@ -166,7 +167,9 @@ class _Study:
         counts = sorted({min(count, int(trusted.sum()) - 1) for count in _NUISANCE_COUNTS})
         choices = [replace(smoothness, n_nuisance=count) for count in counts]
         tried = {choice: self.cross_validate(trusted, choice) for choice in choices}
-        best = min(choices, key=lambda choice: self._cost(tried[choice], trusted))
+        # More nuisance vectors carry better to other instruments, so fewer must clearly win.
+        costs = np.array([self._cost(tried[choice], trusted) for choice in choices])
+        best = choices[np.flatnonzero(costs <= costs.min() + 0.5 / trusted.sum() ** 0.5)[-1]]
         return best, trusted, tried[best]
 
     def _wrong(self, validated: Result) -> Array:

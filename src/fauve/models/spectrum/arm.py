@@ -52,7 +52,7 @@ class _Work(NamedTuple):
     windows: Array
     gathered: Array
     fours: Array
-    index: Array
+    knots: Array
     weights: Array
     terms: Array
     taps: Array
@@ -125,8 +125,17 @@ class Arm:
         seen = pixels.flux, pixels.root_weight, pixels.position, pixels.abscissa, pixels.blur
         data = _Data(*seen, self.frame, self.ripples.gains)
         work = self._workspace(coefficients.shape[1] + local.shape[1] + 1)
-        given = map(np.ascontiguousarray, (rows, coefficients, local))
-        _evaluate(*given, derivatives, self.optics, data, work, *(_UNWANTED | wanted).values())
+        rows, coefficients, local = map(np.ascontiguousarray, (rows, coefficients, local))
+        _evaluate(
+            rows,
+            coefficients,
+            local,
+            derivatives,
+            self.optics,
+            data,
+            work,
+            *(_UNWANTED | wanted).values(),
+        )
         return next(iter(wanted.values()))
 
     def _workspace(self, n_rows: int) -> _Work:
@@ -143,7 +152,7 @@ class Arm:
                 windows=operators.windows(lattice),
                 gathered=fours.view(np.complex128),
                 fours=fours,
-                index=np.empty(width, np.uint32),
+                knots=np.empty(width, np.uint32),
                 weights=aligned(8, width),
                 terms=aligned(self.n_terms + 2, width),
                 taps=aligned(2, max(n_taps, len(self.optics.nuisance))),
@@ -247,9 +256,9 @@ def _operate(
     pixels_per_unit = SPEED_OF_LIGHT / optics.pixel_size
     shift = np.log1p(velocity / SPEED_OF_LIGHT) * pixels_per_unit
     position = data.position[min(row, len(data.position) - 1)]
-    locate(position, shift, work.lattice.shape[1], work.index, work.weights)
+    locate(position, shift, work.lattice.shape[1], work.knots, work.weights)
     for r in range(n_rows - 1, -1, -1):
-        gather(work.windows[r], work.index, work.gathered)
+        gather(work.windows[r], work.knots, work.gathered)
         interpolate(work.fours, work.weights, work.rows[r])
     if derivatives and optics.n_velocities:
         interpolate(work.fours, work.weights[4:], work.rows[n_rows])

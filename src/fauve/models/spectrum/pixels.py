@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fauve.jit import Array, aligned, aligned_copy, kernel, padded, row_length, step
+from fauve.jit import Array, Real, aligned, aligned_copy, kernel, padded, row_length, step
 from fauve.models.spectrum.degrade import degrade
 from fauve.models.spectrum.prepared import PreparedGrid
 from fauve.models.spectrum.setup import Window, doppler, has_own_width, sharpest_width
@@ -220,9 +220,7 @@ def _clean(
 
 
 @step
-def _invert(
-    flux: Array, error: Array, usable: Array, out: Array, snr: Array
-) -> tuple[float, float]:
+def _invert(flux: Array, error: Array, usable: Array, out: Array, snr: Array) -> tuple[Real, Real]:
     """Set `out` to 1 / error, or to 0 at bad pixels. Return the count and summed S/N."""
     count = total = zero = np.float32(0)
     for p in range(len(flux)):
@@ -250,7 +248,7 @@ def _typical(flux: Array, inverse_error: Array) -> float:
 
 @step
 def _scale(
-    flux: Array, inverse_error: Array, scale: float, factor: float, clean: Array, weight: Array
+    flux: Array, inverse_error: Array, scale: float, factor: Real, clean: Array, weight: Array
 ) -> None:
     down, up = flux.dtype.type(1 / scale), flux.dtype.type(scale * factor)
     for p in range(len(flux)):

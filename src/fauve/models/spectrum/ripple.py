@@ -8,7 +8,7 @@ fast x wanders.
 
 import numpy as np
 
-from fauve.jit import Array, aligned, kernel, step
+from fauve.jit import Array, Real, aligned, kernel, step
 from fauve.models.spectrum.pixels import Pixels
 from fauve.models.spectrum.prepared import PreparedGrid
 
@@ -106,7 +106,7 @@ def _choose_sizes(
     flux: Array,
     root_weight: Array,
     abscissa: Array,
-    length: float,
+    length: Real,
     ladder: Array,
     sizes: Array,
     changed: Array,

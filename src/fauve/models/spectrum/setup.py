@@ -6,7 +6,7 @@ outwards to fixed ladders, so that the spectra of one survey share a few prepare
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -93,7 +93,7 @@ def complete(spectra: Spectra, grid: Grid) -> Spectra:
 
 
 def _with_true_width(spectra: Spectra, grid: Grid) -> Spectra:
-    """Spectra that state the reference stars' resolution have the one that was measured in those."""
+    """Spectra that state the reference stars' resolution have the one measured in those."""
     calibration, stated = (
         grid.calibration,
         spectra.resolution if spectra.fwhm is None else spectra.fwhm,
@@ -208,7 +208,7 @@ def _sharpness(arm: Spectra, grid: Grid, ends: Array, pixel: Array) -> tuple[Arr
     """Return the rung of the ladder below each spectrum's line width, and its stride."""
     knots = np.linspace(ends[:, 0], ends[:, 1], _PROFILE_KNOTS, axis=1).astype(int)
 
-    def sample(values: Array | None) -> Array | None:
+    def sample(values: Any) -> Any:
         if np.shape(values)[-1:] != (arm.n_pixels,):
             return values
         return np.take_along_axis(np.atleast_2d(values), knots, 1)
@@ -227,9 +227,8 @@ def _sharpness(arm: Spectra, grid: Grid, ends: Array, pixel: Array) -> tuple[Arr
     return np.floor(_RUNGS_PER_OCTAVE * np.log2(narrowest)), stride
 
 
-def _unstated(grid: Grid, arm: Spectra, wavelength: Array | None) -> Array:
+def _unstated(grid: Grid, arm: Spectra, wavelength: Array) -> Array:
     """Spectra that state no resolution have that of the plain models."""
-    assert wavelength is not None
     return sharpest_width(grid.with_calibration(None), arm.medium, np.log(wavelength))
 
 

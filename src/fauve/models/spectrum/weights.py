@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fauve.jit import Array, aligned, kernel, step
+from fauve.jit import Array, Real, aligned, kernel, step
 from fauve.models.spectrum.arm import Arm
 from fauve.models.spectrum.model import SpectrumModel
 from fauve.models.spectrum.pixels import LEAST_NOISE
@@ -47,14 +47,19 @@ class _State(NamedTuple):
     gains: Array
     base_weight: Array
     root_weight: Array
-    count: Array
+    n_used: Array
     snr: Array
 
     @classmethod
     def of(cls, arm: Arm) -> "_State":
         pixels = arm.pixels
         leaky = (pixels.lags[:, :1] > _LEAKY).any(axis=1) & np.ones(len(pixels.flux), bool)
-        others = {"covered": arm.covered, "leaky": leaky, "gains": arm.ripples.gains}
+        others = {
+            "covered": arm.covered,
+            "leaky": leaky,
+            "gains": arm.ripples.gains,
+            "n_used": pixels.count,
+        }
         return cls(**{name: (vars(pixels) | others)[name] for name in cls._fields})
 
 
@@ -66,7 +71,7 @@ def set_aside_spikes(arm: Arm) -> None:
 
 
 def keep_covered(model: SpectrumModel, parameters: Array) -> None:
-    """Leave out the pixels that lie past the grid's ends, or in its gaps, at each spectrum's velocity."""
+    """Leave out the pixels past the grid's ends, or in its gaps, at each spectrum's velocity."""
     for i, arm in enumerate(model.arms):
         pixels = arm.pixels
         if len(arm.prepared.gaps):
@@ -108,7 +113,6 @@ def review(model: SpectrumModel, rows: Array, parameters: Array) -> Review:
     threshold = OUTLIER_SIGMAS if model.options.robust else np.inf
     n_parameters = model.nuisance.start / len(model.arms)
     for i, arm in enumerate(model.arms):
-        pixels = arm.pixels
         if model.options.velocities:
             covered = _covered(model, i, parameters)
             moved = np.abs(covered[:, 0] - arm.covered[rows, 0]) > 1
@@ -126,7 +130,7 @@ def _without_spikes(flux: Array, base_weight: Array, inflation: Array, root_weig
 
 
 @step
-def _drop_spikes(flux: Array, weight: Array, noise: float, out: Array) -> None:
+def _drop_spikes(flux: Array, weight: Array, noise: Real, out: Array) -> None:
     """Copy the weights, but not where the flux stands far above both pixels two away."""
     count = total = zero = np.float32(0)
     here, after, own, later = flux[2:], flux[4:], weight[2:], weight[4:]
@@ -153,7 +157,7 @@ def _keep_within(position: Array, covered: Array, root_weight: Array, count: Arr
 
 
 @step
-def _within(position: Array, covered: Array, weight: Array, out: Array) -> float:
+def _within(position: Array, covered: Array, weight: Array, out: Array) -> Real:
     """Copy the weights of the covered pixels, and return how many are in use."""
     low, high, count = np.float32(covered[0]), np.float32(covered[1]), np.float32(0)
     for p in range(len(weight)):
@@ -183,7 +187,7 @@ def _review(
             sizes[p + 1] = abs(arm.flux[i, p] - fitted[slot, p]) * weight[p] * to_sigmas
         scatter, factor = _clipped_rms(sizes, n_usable, threshold), 1.0
         bar = threshold * max(scatter, 1.0 if arm.known[i] else least)
-        count = arm.count[i] = _reject(sizes, np.float32(bar), arm.leaky[i], weight)
+        count = arm.n_used[i] = _reject(sizes, np.float32(bar), arm.leaky[i], weight)
         n_rejected[slot] += int(n_usable - count)
         if not arm.known[i] and count > n_parameters:
             if len(arm.gains):
@@ -194,7 +198,7 @@ def _review(
             factor = max(scatter * (count / (count - n_parameters)) ** 0.5, least)
             factor = factor if factor > 0 and abs(factor - 1) > _SETTLED else 1.0
             arm.snr[i] /= factor
-        changed[slot] |= _adopt(
+        changed[slot] |= 0 < _adopt(
             weight, np.float32(1 / factor), arm.base_weight[i], arm.root_weight[i]
         )
 
@@ -208,12 +212,12 @@ def _unrippled(i: int, fitted: Array, kept: Array, arm: _State, residuals: Array
 
 
 @step
-def _clipped_rms(sizes: Array, n_usable: float, threshold: float) -> float:
+def _clipped_rms(sizes: Array, n_usable: Real, threshold: float) -> Real:
     """Return the rms of the sizes that are within `threshold` times it."""
     zero = total = np.float32(0)
     for p in range(len(sizes)):
         total += sizes[p]
-    rms, before = 1.25 * total / n_usable, -1.0
+    rms, before = 1.25 * total / n_usable, np.float32(-1)
     for _ in range(10):
         bar, beyond, squares = np.float32(threshold * rms), zero, zero
         for p in range(len(sizes)):
@@ -227,7 +231,7 @@ def _clipped_rms(sizes: Array, n_usable: float, threshold: float) -> float:
 
 
 @step
-def _reject(sizes: Array, bar: float, leaky: bool, weight: Array) -> float:
+def _reject(sizes: Array, bar: Real, leaky: bool, weight: Array) -> Real:
     """Zero the weights of outliers, and return how many pixels are left."""
     count, here, after = np.float32(0), sizes[1:], sizes[2:]
     for p in range(len(weight)):
@@ -238,12 +242,12 @@ def _reject(sizes: Array, bar: float, leaky: bool, weight: Array) -> float:
 
 
 @step
-def _adopt(weight: Array, factor: float, base_weight: Array, root_weight: Array) -> bool:
-    """Take up new weights times `factor`, and tell whether they differ from the old."""
+def _adopt(weight: Array, factor: Real, base_weight: Array, root_weight: Array) -> Real:
+    """Take up new weights times `factor`, and return how many differ from the old."""
     differences = np.float32(0)
     for p in range(len(weight)):
         new = weight[p] * factor
         differences += np.float32(new != root_weight[p])
         base_weight[p] *= factor
         root_weight[p] = new
-    return differences > 0
+    return differences
