@@ -1,11 +1,11 @@
-"""MATISSE, kernel regression and scattered grids: accuracy, speed, and the choice of first guess."""
+"""MATISSE, kernel regression and scattered grids: accuracy, speed and first guesses."""
 
 import time
 
 import numpy as np
 
 import fauve
-from benchmarks.harness import ferre_rate, noisy_truth, seconds, show
+from benchmarks.harness import DATA, ferre_rate, noisy_truth, seconds, show
 from benchmarks.table1 import PLAIN, load_grid
 from fauve.grid.compression import Factors
 from fauve.parallel import one_blas_thread
@@ -13,7 +13,7 @@ from fauve.projection.kernel import Regression
 from fauve.projection.matisse import Matisse, Projector
 from fauve.projection.space import Space
 
-STARTS = ("seeds", "matisse", "kernel", "nearest")
+STARTS = (None, "seeds", "matisse", "kernel", "nearest")
 
 
 def observed(snr, n, name="3d"):
@@ -82,9 +82,9 @@ def speed(grid):
 
 def drawn_from(grid, points):
     """Return a grid of the models that `grid` interpolates at these points."""
-    coefficients = np.linalg.pinv(grid.factors.components).T
+    inverse = np.linalg.pinv(grid.factors.components)
     chunks = np.array_split(points, 1 + len(points) // 5000)
-    coefficients = np.vstack([grid.interpolate(some) @ coefficients.T for some in chunks])
+    coefficients = np.vstack([grid.interpolate(some) @ inverse for some in chunks])
     factors = Factors(
         coefficients.astype(np.float32), grid.factors.components, np.ones(len(points))
     )
@@ -129,18 +129,15 @@ def scattered(grid):
         show("  its rate", f"{len(spectra) / seconds(lambda f=fitter: f.fit(spectra), 1):,.0f} /s")
 
 
-def starts(name, snr, title, **settings):
+def starts(title, grid, spectra, **settings):
     """A start misses if it ends more than 1 above the lowest chi-square that any start reached."""
-    spectra = observed(snr, 4000, name)[0]
-    fitter = fauve.Fitter(load_grid(name)[0], **settings)
+    fitter = fauve.Fitter(grid, **settings)
     fitters = [fitter.replace(start=start) for start in STARTS]
     chi2 = np.array([each.fit(spectra).chi2 for each in fitters])
     missed = np.mean(chi2 > chi2.min(axis=0) + 1, axis=1)
     for start, each, share in zip(STARTS, fitters, missed, strict=True):
         cost = seconds(lambda each=each: each.fit(spectra), 2) / len(spectra) * 1e6
-        show(
-            f"ML from {start}: rvs_{name}, S/N {snr}, {title}", f"{cost:.1f} us, {share:.2%} missed"
-        )
+        show(f"ML from {start or 'the default'}: {title}", f"{cost:.1f} us, {share:.2%} missed")
 
 
 def main():
@@ -148,8 +145,15 @@ def main():
     for part in (accuracy, speed, search, scattered):
         part(grid)
     for name, snr in (("3d", 10), ("3d", 50), ("4d", 10), ("4d", 50)):
-        starts(name, snr, "plain", **PLAIN)
-        starts(name, snr, "default", threads=1)
+        models, spectra = load_grid(name)[0], observed(snr, 3000, name)[0]
+        starts(f"rvs_{name}, S/N {snr}, plain", models, spectra, **PLAIN)
+        starts(f"rvs_{name}, S/N {snr}", models, spectra, threads=1)
+    for name in ("white_dwarf", "brown_dwarf"):
+        models, rng = fauve.read_grid(DATA / "grids" / f"{name}.npz"), np.random.default_rng(0)
+        flux = models.interpolate(rng.uniform(*models.bounds, (1500, len(models.names))))
+        error = flux.mean(axis=1, keepdims=True) / 30 * np.ones(flux.shape)
+        spectra = fauve.Spectra(rng.normal(flux, error), error)
+        starts(f"{name}, S/N 30", models, spectra, **PLAIN | {"continuum": "auto"})
 
 
 if __name__ == "__main__":

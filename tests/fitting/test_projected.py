@@ -179,7 +179,7 @@ def test_settings_are_recorded_and_can_be_sent_to_other_processes():
 
 @pytest.mark.parametrize("method", METHODS)
 def test_a_calibrations_nuisance_vectors_are_marginalised_over(method):
-    """Stars that stray from the models just as the reference stars do are found as well as others."""
+    """These stars stray from the models just as the reference stars do."""
     fitter = fauve.Fitter("rvs", method=method, rv=False, robust=False, threads=1)
     calibration, rng = fitter.grid.calibration, np.random.default_rng(0)
     optics = {"wavelength": calibration.wavelength, "medium": fitter.grid.medium, "fwhm": 1.35}

@@ -61,6 +61,13 @@ def test_matisse_is_nearly_as_accurate_as_maximum_likelihood_and_its_errors_hold
     np.testing.assert_allclose(toy.coverage(result, truth), 0.69, atol=0.07)
 
 
+def test_noisy_estimates_do_not_gather_at_the_nodes():
+    result = toy.fit(toy.observe(toy.flux(toy.stars(6000)), 0.15), "matisse")
+    teff = result["teff"][(result["teff"] > 4600) & (result["teff"] < 6400)]
+    from_node = np.abs((teff - 4000 + 150) % 300 - 150) / 300
+    assert np.mean(from_node < 0.25) == pytest.approx(0.5, abs=0.035)
+
+
 def test_local_projections_improve_on_the_global_one_and_regularisation_on_exactness():
     truth = toy.stars(500)
     spectra = toy.observe(toy.flux(truth), 0.02)

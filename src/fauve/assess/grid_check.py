@@ -95,7 +95,7 @@ def check_grid(grid: Any = "rvs", *, threshold: float = THRESHOLD) -> GridCheck:
 def _comparable(grid: Grid) -> tuple[Array, Array]:
     """Return the values that the grid interpolates, in an orthonormal basis, and their lengths."""
     factors = grid.factors
-    shapes = factors.coefficients @ np.linalg.qr(factors.components.T.astype(float), mode="r").T
+    shapes = factors.coefficients @ np.linalg.qr(factors.components.T.astype(float)).R.T
     lengths = np.linalg.norm(shapes, axis=1)
     if grid.is_absolute:
         brightness = np.log(factors.scale * lengths)

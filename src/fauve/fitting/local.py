@@ -9,7 +9,7 @@ from fauve.likelihood.covariance import error_matrix
 from fauve.likelihood.engine import minimise
 from fauve.likelihood.model import Constraints, Solution, Stopping
 from fauve.models.spectrum.model import SpectrumModel
-from fauve.projection.environment import stalling
+from fauve.projection.environment import stalling, stretching
 from fauve.projection.local import LocalModel
 from fauve.projection.matisse import Matisse
 from fauve.projection.walk import settle
@@ -64,12 +64,24 @@ class LocalFits:
             fits.update(
                 some, minimise(self.local, start, constraints, rows=some, stopping=stopping)
             )
-            return fits.parameters[some, model.leading]
+            return self._stretched(some, constraints)
 
         walk = settle(model.grid.layout, parameters[rows, model.leading], project)
         parameters[rows] = fits.parameters[rows[:, None], self._own]
         parameters[rows, model.leading] = walk.points
         self.settled[rows] = walk.settled & fits.converged[rows]
+
+    def _stretched(self, rows: Array, constraints: Constraints) -> Array:
+        """Return the fitted (k, d) parameters, moved out from their nodes as stored vectors are."""
+        found, leading, entered = self.fits.select(rows), self.model.leading, self.local.entered
+        held = constraints.fixed | constraints.at_bound(found.parameters)
+        inverse = error_matrix(found.curvature, constraints.precision, held, leading.stop)
+        errors = np.nan_to_num(inverse[:, :, leading], posinf=0)
+        stretch = stretching(errors, entered.precision[rows], entered.steps[rows])
+        points, centres = found.parameters[:, leading], self.local.centres[rows]
+        moved = centres + np.sum(stretch * (points - centres)[:, None], axis=2)
+        moved = moved.clip(constraints.lower[:, leading], constraints.upper[:, leading])
+        return np.where(held[:, leading], points, moved)
 
     def errors(self) -> tuple[Array, Array]:
         """Return the `noise` and `systematic` of an `Estimate`, for the rows that were fitted."""

@@ -6,7 +6,7 @@ there are. SciPy's tree is several times slower here, and cannot measure from th
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -163,7 +163,8 @@ def _collect(
 ) -> tuple[int, float]:
     """Open the boxes, nearest first, while they may hold a neighbour. List what they do hold."""
     to_branches, to_leaves, to_points = work
-    count, least = 0, np.float32(_FAR * _FAR / 2)
+    count = 0
+    least: Any = np.float32(_FAR * _FAR / 2)
     _box_distances(tree.branch_boxes, query, to_branches)
     for _ in range(len(to_branches)):
         branch = _take_nearest(to_branches, least + margin)

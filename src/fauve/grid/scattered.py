@@ -7,6 +7,7 @@ at a time, so it passes through computed models and averages over the noise of r
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cached_property
 from itertools import combinations_with_replacement
 
@@ -90,7 +91,7 @@ class _Shapes:
         pairs = np.array(list(combinations_with_replacement([d, *varying], 2)))
         self.pairs = pairs if n >= 3 * len(pairs) else pairs[: 1 + len(varying)]
         c, p = len(self.centres), len(self.pairs)
-        products = sum(t.T @ t for t in (self._terms(places[rows]) for rows in _chunks(n)))
+        products = _products(self._terms(places[rows]) for rows in _chunks(n))
         polynomials = np.pad(_whitening(products[c:, c:])[0], ((c, 0), (0, 0)))
         # Cubed distances measure roughness only in sums that are blind to straight lines.
         at_centres = self._terms(self.centres)
@@ -98,7 +99,7 @@ class _Shapes:
         blind = blind[:, 1 + len(varying) :]
         rough = np.pad(blind @ _whitening(blind.T @ at_centres[:, :c] @ blind)[0], ((0, p), (0, 0)))
         rough -= polynomials @ (polynomials.T @ products @ rough)
-        overlaps = sum(t.T @ t for t in (self._terms(places[rows]) @ rough for rows in _chunks(n)))
+        overlaps = _products(self._terms(places[rows]) @ rough for rows in _chunks(n))
         to_orthonormal, power = _whitening(overlaps)
         self.to_terms = np.hstack([polynomials, rough @ to_orthonormal])
         self.roughness = np.append(np.zeros(polynomials.shape[1]), power.max(initial=0) / power)
@@ -136,6 +137,10 @@ def _left_out(
     """Return the residuals of fits that each lack one node, and one less each node's leverage."""
     freedom = np.maximum(1 - shapes**2 @ filters, 1e-12)
     return (values - shapes @ amplitudes) / freedom, freedom
+
+
+def _products(chunks: Iterable[Array]) -> Array:
+    return np.asarray(sum(chunk.T @ chunk for chunk in chunks))
 
 
 def _whitening(products: Array) -> tuple[Array, Array]:

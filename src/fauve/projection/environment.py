@@ -12,9 +12,16 @@ from fauve.jit import Array
 # is a Gaussian whose covariance is this share of a step squared, plus this multiple of the errors'.
 # Against a flat 3 x 3 x 3 box, that takes a tenth off the errors at any S/N.
 _TAPER_CELL = 0.18
-_TAPER_ERRORS = 4.0
+_TAPER_ERRORS = 3.0
 _TAPER_REACH = 3
 _TAPER_PASSES = 2
+
+# A little over one, to stand for the later terms of the series that would make up the whole.
+_MADE_UP = 1.4
+
+# The rms, in steps, of the move that a walk's last projection leaves untaken. It was chosen so that
+# the errors cover two stars in three at low S/N. At high S/N it plays no part.
+_UNTAKEN = 1.2
 
 
 class Environments(NamedTuple):
@@ -64,6 +71,16 @@ def surround(
     return around._replace(steps=np.divide(in_units, in_steps, around.steps, where=in_steps > 0))
 
 
+def stretching(covariance: Array, precision: Array, steps: Array) -> Array:
+    """Return (n, d, d) matrices that undo most of the pull of regularisation towards the node.
+
+    A projection falls short of the star by covariance @ precision times its offset. Left so, the
+    estimates would be twice as dense at the nodes as between them. `precision` is in steps.
+    """
+    shortfall = covariance @ (precision / (steps[:, :, None] * steps[:, None]))
+    return np.eye(steps.shape[1]) + _MADE_UP * shortfall
+
+
 def stalling(covariance: Array, precision: Array, steps: Array, span: Array) -> Array:
     """Return the (n, d, d) covariance that comes of a walk's ending short of its goal.
 
@@ -74,5 +91,7 @@ def stalling(covariance: Array, precision: Array, steps: Array, span: Array) -> 
     units, identity = steps[:, :, None] * steps[:, None], np.eye(len(span))
     shortfall = covariance / units @ precision
     taken, anywhere = identity - shortfall, (2 * steps / np.where(span > 0, span, 1)) ** 2
-    distance = np.linalg.inv(12 * taken.mT @ taken + identity * anywhere[:, None])
-    return shortfall @ distance @ shortfall.mT * units
+    distance = np.linalg.inv(taken.mT @ taken / _UNTAKEN**2 + identity * anywhere[:, None])
+    # `stretching` makes up the first order of the shortfall.
+    left = shortfall @ shortfall
+    return left @ distance @ left.mT * units

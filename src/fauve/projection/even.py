@@ -128,7 +128,7 @@ def _judge(root_weight: Array, leverage: Array) -> tuple[float, float]:
         weights, variances = weights + weight, variances + variance
         where_it_counts += leverage[p] * variance
     is_even = weights * variances < _EVEN * len(leverage) ** 2
-    return where_it_counts**0.5 if is_even else 0.0, 0.0
+    return float(where_it_counts) ** 0.5 if is_even else 0.0, 0.0
 
 
 @kernel

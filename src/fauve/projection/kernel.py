@@ -76,7 +76,7 @@ class Correlations:
     def __init__(self, coordinates: Array, mean: Array, basis: Array) -> None:
         rows = np.vstack([mean, basis]).astype(float)
         rows -= rows.mean(axis=1, keepdims=True)
-        to_orthonormal = np.linalg.qr(rows.T, mode="r").T
+        to_orthonormal = np.linalg.qr(rows.T).R.T
         sample = np.insert(coordinates[:: 1 + len(coordinates) // 4096], 0, 1, 1) @ to_orthonormal
         sample /= np.linalg.norm(sample, axis=1, keepdims=True) + 1e-300
         # Along the principal axes, the index's boxes hug the models. The weakest axis is dropped.

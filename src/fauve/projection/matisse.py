@@ -11,8 +11,8 @@ numbered as in "Parameter Estimation from an Optimal Projection in a Local Envir
     Figure 1          B0, then Bf until it settles          `Projector.first`, `Projector.walk`
 
 The defaults go beyond the paper in three ways. The inversion is regularised by each spectrum's own
-noise (`_regularised`). An environment is centred on its node, and tapered to the size of the errors
-(environment.py). And each estimate has a covariance (`regress`).
+noise (`_regularised`). An environment is centred on its node and tapered to the size of the errors,
+and the pull towards the node is undone (environment.py). And each estimate has a covariance.
 """
 
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ import numpy as np
 from fauve.jit import Array, kernel, step
 from fauve.projection.bank import Bank
 from fauve.projection.checks import check_choice, check_count, check_threshold
-from fauve.projection.environment import Environments, stalling, surround
+from fauve.projection.environment import Environments, stalling, stretching, surround
 from fauve.projection.space import Observed, Space
 from fauve.projection.walk import Walk, settle
 
@@ -200,8 +200,11 @@ class Projector:
         offsets = around.offsets(spectra), around.offsets(parameters)
         found = regress(*offsets, noise, settings.inversion, settings.iterations)
         if settings.is_tuned:
-            sizes = around.precision(parameters), around.steps, np.ptp(self.grid.bounds, axis=0)
-            found = found._replace(bias=found.bias + stalling(found.covariance(noise), *sizes))
+            errors = found.covariance(noise), around.precision(parameters), around.steps
+            found = found._replace(
+                vectors=stretching(*errors) @ found.vectors,
+                bias=found.bias + stalling(*errors, np.ptp(self.grid.bounds, axis=0)),
+            )
         return _centred(found, spectra[nodes], parameters[nodes])
 
     def _about_mean(self, members: Array, noise: Array, inversion: Inversion) -> Projections:

@@ -59,7 +59,8 @@ def compare(
     if model.grid.calibration:
         # Its errors are correlated, so chi-square is no plain sum of squares.
         totals[3] = model.misfit(rows, parameters)
-    likeness = Likeness(totals[3], *np.empty((2, len(rows))), np.empty(len(rows), bool))
+    n = len(rows)
+    likeness = Likeness(totals[3], np.empty(n), np.empty(n), np.empty(n, bool))
     _correlate(totals, *likeness[1:])
     # In the sketch, a wrong solution is not lost among the noise of a thousand pixels.
     size = len(space.spread)
