@@ -56,7 +56,7 @@ class MaximumLikelihood:
         if self.optimiser != "lm" or self.starts > 1 or self.steps or self.keep_path:
             best = self._search_again(model, starts[winners], best, constraints, record)
         noise, systematic = propagate(model, best, constraints, self.errors == "sandwich")
-        flags = np.where(best.converged, 0, int(Flag.NOT_CONVERGED)) | record.flags
+        flags: Array = np.where(best.converged, 0, int(Flag.NOT_CONVERGED)) | record.flags
         flags[_rivalled(model, rows, tried, winners, noise + systematic)] |= int(
             Flag.SECOND_SOLUTION
         )

@@ -70,7 +70,7 @@ class Pixels:
     def _plan(self, wavelength: Array) -> None:
         self._check_cover(wavelength)
         ends = self.axis[[0, -1]] + REACH * self._sigma[[0, -1]] * [-1, 1]
-        first, last = np.searchsorted(wavelength, ends) + [-STENCIL, STENCIL]  # noqa: RUF005
+        first, last = np.searchsorted(wavelength, ends) + [-STENCIL, STENCIL]
         pixels = np.arange(max(first, 0), min(last, len(wavelength)))
         taken = pixels[np.diff(wavelength[pixels], prepend=0) > 0]
         steps = np.diff(wavelength[taken])

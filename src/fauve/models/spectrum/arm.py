@@ -161,7 +161,7 @@ class Arm:
         return self._work[n_rows]
 
 
-_UNWANTED = {
+_UNWANTED: dict[str, Array] = {
     "systems": np.empty((0, 0, 0)),
     "designs": np.empty((0, 0, 0), np.float32),
     "models": np.empty((0, 0), np.float32),

@@ -3,6 +3,8 @@
 import numpy as np
 
 from fauve.jit import Array, kernel, step
+from fauve.models.spectrum.prepared import PreparedGrid
+from fauve.models.spectrum.setup import sharpest_width
 from fauve.spectra.resampling import Resampling, resampling
 from fauve.spectra.wavelengths import FWHM_PER_SIGMA
 
@@ -13,6 +15,37 @@ _MOST_MISSING = 0.03
 _NOISIEST = 20.0
 
 MOST_LAGS = 16
+
+
+def to_models_width(
+    flux: Array,
+    error: Array,
+    axis: Array,
+    width: Array,
+    lags: Array,
+    stride: int,
+    prepared: PreparedGrid,
+) -> tuple[Array, Array, Array]:
+    """Smooth the data to the models' resolution: all at once, or each by its own kernel."""
+    grid, medium = prepared.grid, prepared.setup.medium
+    wanted = sharpest_width(grid, medium, axis)
+    unstated = sharpest_width(grid.with_calibration(None), medium, axis)
+    width = np.where(np.isnan(width), np.fmin(unstated, wanted), width)
+    error = np.broadcast_to(error, flux.shape)
+    if len(axis) == len(width) == 1 and np.isfinite(axis).all():
+        return degrade(flux, error, axis[0], width[0], wanted[0], stride, lags)
+    axis, width, wanted = np.broadcast_arrays(axis, width, wanted, flux)[:3]
+    lags = np.broadcast_to(lags, (len(flux), lags.shape[1]))
+    smooth = np.full((2, *flux[:, ::stride].shape), np.nan)
+    new_lags = []
+    for i, size in enumerate(np.isfinite(axis).sum(axis=1)):
+        row, kept = np.s_[i : i + 1, :size], -(-size // stride)
+        *both, lag = degrade(
+            flux[row], error[row], axis[row][0], width[row][0], wanted[row][0], stride, lags[[i]]
+        )
+        smooth[:, i, :kept] = np.vstack(both)
+        new_lags.append(lag)
+    return smooth[0], smooth[1], np.vstack(new_lags)
 
 
 def degrade(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fauve.grid.compression import CHUNK, compress, truncate
-from fauve.jit import Array, aligned, aligned_copy, kernel, row_length, step
+from fauve.jit import Array, Real, aligned, aligned_copy, kernel, row_length, step
 from fauve.likelihood.cholesky import factorise, solve
 from fauve.models.spectrum.pixels import Pixels
 from fauve.models.spectrum.prepared import PreparedGrid
@@ -110,21 +110,25 @@ class Sketch:
         out = Projection(np.empty((n, k), np.float32), np.empty((n, k, k), np.float32), np.zeros(n))
         size = self.prepared.pixel_size
         if not (size or len(self.free) or self.exact):
-            _project_evenly(
-                rows,
-                pixels.flux,
-                pixels.root_weight,
-                self.mean,
-                self.basis,
-                aligned(TILE, width),
-                out,
-            )
+            work = aligned(TILE, width)
+            _project_evenly(rows, pixels.flux, pixels.root_weight, self.mean, self.basis, work, out)
         uneven = np.flatnonzero(out.even == 0)
         if len(uneven):
-            data = pixels.flux, pixels.root_weight, pixels.position if size else pixels.position[:0]
-            space = self.mean, self.basis, self.free, self.n_terms
+            position = pixels.position if size else pixels.position[:0]
+            data = pixels.flux, pixels.root_weight, position
             work = aligned(len(self.free) + k + 3, width)
-            _project(uneven, rows, shifts / (size or 1), *data, *space, work, out)
+            _project(
+                uneven,
+                rows,
+                shifts / (size or 1),
+                *data,
+                self.mean,
+                self.basis,
+                self.free,
+                self.n_terms,
+                work,
+                out,
+            )
         return out
 
 
@@ -144,7 +148,7 @@ def _project_evenly(
     work: Array,
     out: Projection,
 ) -> None:
-    """Project without weights, where a bad pixel counts as the mean. Mark the rows that it suits."""
+    """Project without weights, where a bad pixel counts as the mean. Mark the rows it suits."""
     for first in range(0, len(rows), TILE):
         batch = min(TILE, len(rows) - first)
         for j in range(batch):
@@ -154,7 +158,7 @@ def _project_evenly(
 
 
 @step
-def _centre(flux: Array, root_weight: Array, mean: Array, out: Array) -> float:
+def _centre(flux: Array, root_weight: Array, mean: Array, out: Array) -> Real:
     """Set out = weight x (flux - mean) for the mean root weight. Return that, or 0 if uneven."""
     count = total = squares = zero = np.float32(0)
     for p in range(len(flux)):
@@ -216,13 +220,13 @@ def bin_pixels(
     for p in range(len(flux)):
         place = (position[p] - offset) * np.float32(1 / BINNING)
         if 0 <= place < last:
-            q, weight = np.uint32(place), root_weight[p] * root_weight[p]
-            upper = weight * (place - np.float32(q))
+            b, weight = np.uint32(place), root_weight[p] * root_weight[p]
+            upper = weight * (place - np.float32(b))
             lower = weight - upper
-            values[q] += lower * flux[p]
-            weights[q] += lower
-            values[q + np.uint32(1)] += upper * flux[p]
-            weights[q + np.uint32(1)] += upper
+            values[b] += lower * flux[p]
+            weights[b] += lower
+            values[b + np.uint32(1)] += upper * flux[p]
+            weights[b + np.uint32(1)] += upper
     for q in range(len(values)):
         values[q] = values[q] / weights[q] if weights[q] > 0 else np.float32(0)
         weights[q] = np.sqrt(weights[q])

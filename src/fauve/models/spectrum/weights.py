@@ -6,8 +6,8 @@ import numpy as np
 
 from fauve.jit import Array, Real, aligned, kernel, step
 from fauve.models.spectrum.arm import Arm
+from fauve.models.spectrum.cleaning import LEAST_NOISE
 from fauve.models.spectrum.model import SpectrumModel
-from fauve.models.spectrum.pixels import LEAST_NOISE
 from fauve.models.spectrum.ripple import deviance
 from fauve.models.spectrum.setup import doppler
 
@@ -195,12 +195,11 @@ def _review(
                     to_sigmas
                     * (_unrippled(i, fitted[slot], weight, arm, sizes[1:-1]) / count) ** 0.5
                 )
-            factor = max(scatter * (count / (count - n_parameters)) ** 0.5, least)
+            factor = float(max(scatter * (count / (count - n_parameters)) ** 0.5, least))
             factor = factor if factor > 0 and abs(factor - 1) > _SETTLED else 1.0
             arm.snr[i] /= factor
-        changed[slot] |= 0 < _adopt(
-            weight, np.float32(1 / factor), arm.base_weight[i], arm.root_weight[i]
-        )
+        if _adopt(weight, np.float32(1 / factor), arm.base_weight[i], arm.root_weight[i]):
+            changed[slot] = True
 
 
 @step
