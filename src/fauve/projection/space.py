@@ -11,8 +11,8 @@ import numpy as np
 
 from fauve.jit import Array, aligned, aligned_copy, kernel, step
 from fauve.likelihood.cholesky import factorise, solve
+from fauve.models.spectrum.cleaning import LEAST_NOISE
 from fauve.models.spectrum.model import SpectrumModel
-from fauve.models.spectrum.pixels import LEAST_NOISE
 from fauve.models.spectrum.prepared import Part, PreparedGrid
 from fauve.models.spectrum.setup import doppler
 from fauve.models.spectrum.sketch import Sketch
