@@ -72,6 +72,31 @@ def test_astropy_finds_the_ids_and_units_without_a_warning(result, tmp_path, suf
     assert int(table["big"][0]) == 2**64 - 1
 
 
+@pytest.mark.parametrize("suffix", ["fits", "ecsv"])
+def test_a_catalogue_that_astropy_cut_down_is_read_without_its_attachments(
+    result, tmp_path, suffix
+):
+    result = replace(result, meta={"n_rows": len(result)})
+    result.write(path := tmp_path / f"a.{suffix}")
+    Table.read(path)[:3].write(path, overwrite=True)
+    back = fauve.read_catalog(path)
+    np.testing.assert_array_equal(back.values, result.values[:3])
+    assert back["id"].tolist() == IDS[:3] and not back.attachments
+
+
+def test_a_csv_catalogue_is_read_as_a_spreadsheet_saves_it(result, tmp_path):
+    result.write(path := tmp_path / "a.csv")
+    with path.open(encoding="utf-8", newline="") as file:
+        names, *rows = csv.reader(file)
+    rows = [[cell if i == 0 or cell != "nan" else "" for i, cell in enumerate(r)] for r in rows]
+    with path.open("w", encoding="utf-8-sig", newline="") as file:
+        lines = [["My stars"], map(str.upper, names), *rows[::-1], [""] * len(names), [" "]]
+        csv.writer(file, delimiter=";").writerows(lines)
+    np.testing.assert_equal(
+        fauve.read_catalog(path).select(slice(None, None, -1)).to_dict(), result.to_dict()
+    )
+
+
 def test_the_fits_file_follows_the_standard(result, tmp_path):
     result.write(tmp_path / "a.fits")
     with fits.open(tmp_path / "a.fits") as hdus:

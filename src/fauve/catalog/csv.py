@@ -3,7 +3,9 @@
 Units are constant columns such as `teff_unit`, and the first row's `provenance` holds the rest.
 """
 
+import re
 from collections.abc import Iterable, Iterator
+from csv import reader
 from pathlib import Path
 from typing import IO
 
@@ -14,6 +16,8 @@ from pyarrow import csv
 from fauve.catalog.heading import Heading, NotACatalog, Rows
 
 _PROVENANCE = "provenance"
+_LINE_OF_NAMES = re.compile(rb'(?im)^[^\n]*?(?:([,;\t]) *"?provenance\b|provenance"?([,;\t]))')
+_LONGEST_PREAMBLE = 1 << 16
 _BLOCK_BYTES = 1 << 24
 
 
@@ -46,34 +50,52 @@ def write_rows(file: IO[bytes], names: list[str], chunks: Iterable[Rows]) -> Non
 
 
 def read(path: Path) -> tuple[Heading, Iterator[Rows]]:
-    try:
-        cells = (
-            cell
-            for rows in _batches(path, 0, pa.schema({_PROVENANCE: pa.string()}))
-            for cell in rows[_PROVENANCE].to_pylist()
-        )
-        record = next(filter(None, cells), None)
-    except pa.ArrowException:
-        raise NotACatalog from None
-    heading = Heading.from_record(record)
-    return heading, read_rows(path, 0, heading)
+    """Read a catalogue, which a spreadsheet may have sorted, given a title or a new separator."""
+    with path.open("rb") as file:
+        found = _LINE_OF_NAMES.search(file.read(_LONGEST_PREAMBLE))
+    if not found:
+        raise NotACatalog
+    start, separator = found.start(), (found[1] or found[2]).decode()
+    chunks = read_rows(path, start, separator, pa.schema({_PROVENANCE: pa.string()}))
+    cells = (cell for rows in chunks for cell in rows[_PROVENANCE].to_pylist())
+    heading = Heading.from_record(next(filter(None, cells), None))
+    return heading, read_rows(path, start, separator, heading.schema())
 
 
-def read_rows(path: Path, start: int, heading: Heading) -> Iterator[Rows]:
-    """Read the heading's columns, from a line of names at byte `start`."""
-    for rows in _batches(path, start, heading.schema()):
-        # Spreadsheets and pandas save NaN as an empty cell.
-        yield pa.table(
-            [c.fill_null(np.nan) if c.null_count else c for c in rows], rows.schema.names
-        )
-
-
-def _batches(path: Path, start: int, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-    with pa.OSFile(str(path)) as file:
+def read_rows(path: Path, start: int, separator: str, schema: pa.Schema) -> Iterator[Rows]:
+    """Read some columns, from a line of names at byte `start`."""
+    with path.open("rb") as file:
         file.seek(start)
-        yield from csv.open_csv(
+        line = file.readline()
+    text = line.decode("utf-8-sig").strip()
+    if "\r" in text:
+        raise ValueError("its lines end as on an old Macintosh, where LF or CRLF is needed")
+    [names] = reader([text], delimiter=separator, skipinitialspace=True)
+    proper = {name.lower(): name for name in schema.names} | {name: name for name in schema.names}
+    names = [proper.get(name) or proper.get(name.strip().lower(), name) for name in names]
+    with pa.OSFile(str(path)) as file:
+        file.seek(start + len(line))
+        if file.tell() == file.size():
+            return
+        for rows in csv.open_csv(
             file,
-            csv.ReadOptions(block_size=_BLOCK_BYTES),
-            csv.ParseOptions(newlines_in_values=True),
+            csv.ReadOptions(column_names=names, block_size=_BLOCK_BYTES),
+            csv.ParseOptions(
+                delimiter=separator, newlines_in_values=True, invalid_row_handler=_skip_blank
+            ),
             csv.ConvertOptions(column_types=schema, include_columns=schema.names, null_values=[""]),
-        )
+        ):
+            yield _without_nulls(pa.table(rows))
+
+
+def _skip_blank(row: csv.InvalidRow) -> str:
+    return "error" if row.text.strip() else "skip"
+
+
+def _without_nulls(rows: Rows) -> Rows:
+    """Drop rows without a number. In the others, spreadsheets and pandas save NaN as nothing."""
+    if not any(column.null_count for column in rows):
+        return rows
+    numbers = (column for column in rows if column.type != pa.string())
+    rows = rows.filter(np.any([column.is_valid().to_numpy() for column in numbers], axis=0))
+    return pa.table([c.fill_null(np.nan) if c.null_count else c for c in rows], rows.schema.names)

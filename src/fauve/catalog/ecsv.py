@@ -41,8 +41,9 @@ def read(path: Path) -> tuple[Heading, Iterator[Rows]]:
             comments.append(line[2:].rstrip())
             start += len(line)
     try:
-        meta = dict(yaml.load(b"\n".join(comments), _LOADER).get("meta", {}))
+        description = yaml.load(b"\n".join(comments), _LOADER)
+        meta, separator = dict(description.get("meta", {})), description.get("delimiter", " ")
     except (yaml.YAMLError, AttributeError):
         raise ValueError("its comments are not the YAML of an ECSV file") from None
     heading = Heading.from_record(meta.get("fauve")).with_packed(meta.get("attachments", {}))
-    return heading, read_rows(path, start, heading)
+    return heading, read_rows(path, start, separator, heading.schema())
