@@ -19,6 +19,9 @@ def number(value: float, like: float | None = None, digits: int = 2) -> str:
 
 
 def percent(share: float, decimals: int = 0) -> str:
+    """Format a share. One that is small but not nothing does not round to it."""
+    if 0 < share < (least := 0.01 / 10**decimals) / 2:
+        return f"<{least:.{decimals}%}"
     return f"{share:.{decimals}%}" if np.isfinite(share) else "-"
 
 

@@ -120,6 +120,7 @@ class Forecast:
     def notes(self) -> list[str]:
         """Return what to bear in mind."""
         floor = f"{FLOOR_NOTE} Only the part from noise keeps falling as the S/N rises."
+        floor += " Spectra sharper than its reference stars' are smoothed to match them."
         no_floor = "These errors are from noise alone. Real stars add the errors of the models."
         flags = Flag(int(self.expected.flags[0]))
         return [floor if self.has_floor else no_floor] + [

@@ -71,7 +71,7 @@ def describe_instrument(like: Spectra) -> str:
     facts = [f"{like.n_pixels:,} pixels"]
     if like.wavelength is not None:
         low, high = np.nanmin(like.wavelength), np.nanmax(like.wavelength)
-        facts[0] += f" from {low:,.0f} to {high:,.0f} Å"
+        facts[0] += f" from {low:.0f} to {high:.0f} Å" + f" in {like.medium}" * bool(like.medium)
         if np.isfinite(width := like.line_width()).any():
             facts.append(f"R = {1 / (FWHM_PER_SIGMA * np.nanmedian(width)):,.0f}")
     correlated = like.correlation is not None and np.any(like.correlation)

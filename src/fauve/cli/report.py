@@ -73,7 +73,7 @@ plot_option = click.option(
 
 
 class FirstStar:
-    """What `fauve fit --plot` draws. It is chosen before the fit, so that a mistake costs nothing."""
+    """What `fauve fit --plot` draws. It is checked before the fit, when a mistake is cheap."""
 
     def __init__(self, inputs: Sequence[str], picture: str, overwrite: bool) -> None:
         from fauve.catalog import check_output

@@ -39,8 +39,7 @@ def catalog_page(result: Result) -> Page:
     }
     n = len(result)
     headlines = {"fit" if n == 1 else "fits": f"{n:,}"}
-    if n:
-        headlines["without a flag"] = percent(np.mean(result.flags == 0), 1)
+    headlines["flagged"] = f"{np.count_nonzero(result.flags):,}"
     if "snr" in result.columns:
         headlines["median S/N"] = number(_quantiles(result.columns["snr"])[1])
     headlines["median chi-square / dof"] = number(_quantiles(reduced_chi2(result))[1], digits=3)
@@ -93,7 +92,7 @@ def _parameters(result: Result) -> Parts:
 
 def _truth(result: Result) -> Parts:
     if (validation := Validation(result)).names:
-        yield "The catalogue holds true values. " + validation.notes()[0]
+        yield "The catalogue holds true values. " + " ".join(validation.notes())
         yield Table(validation.cells())
         caption = "Fitted against true values. Honest errors put the misses under the red curve."
         yield Picture.of(plot.recovery, validation, caption=caption)

@@ -16,7 +16,7 @@ from fauve.report.catalog import Parts, flag_parts
 from fauve.report.page import Page, Picture, Section, Table
 from fauve.report.plot.canvas import plane
 
-_LISTED = 30
+_LISTED = 10
 _MOST_HEADLINES = 6
 
 
@@ -33,7 +33,7 @@ def validation_page(validation: Validation) -> Page:
     overall = [Table(validation.cells()), Picture.of(plot.recovery, validation, caption=caption)]
     caption = "The scatter should lie on the Cramér-Rao bound, and the coverage on the grey line."
     by_snr = [Picture.of(plot.accuracy, validation, caption=caption)]
-    caption = f"Bias and coverage in terms of the {errors}. White is right."
+    caption = f"Bias over the reported error, and the coverage of the {errors}. White is right."
     regions = [Picture.of(plot.accuracy_map, validation, caption=caption)] if names[1:] else []
     sections = [
         Section("All stars", [*validation.notes(), *overall]),
@@ -91,13 +91,13 @@ def _coverage(check: GridCheck) -> Parts:
     for pair in _planes(check):
         caption = "Each mark stands for the nodes at all values of any other parameters."
         yield Picture.of(plot.grid_coverage, check, *pair, caption=caption)
-    yield from _nodes(check, "holes", check.holes)
+    yield from _nodes(check, "holes", check.holes, {})
 
 
 def _interpolation(check: GridCheck) -> Parts:
     yield (
         "Each model is left out in turn, and predicted from the others. The gap is then twice the "
-        "grid's step, and on the edges they must extrapolate, so a fit's error is several times less."
+        "grid's step, and the edges are extrapolated, so a fit's error is several times less."
     )
     for pair in _planes(check):
         caption = "The median rms error, over any other parameters."
@@ -105,7 +105,9 @@ def _interpolation(check: GridCheck) -> Parts:
     if len(check.outliers):
         yield "These models stand out from their neighbours. Compute them again, or leave them out."
         misses = [percent(error, 1) for error in check.interpolation_errors[check.outliers]]
-        yield from _nodes(check, "models", check.parameters[check.outliers], {"off by": misses})
+        yield from _nodes(
+            check, "models", check.parameters[check.outliers], {"off by": misses}, None
+        )
 
 
 def _environments(check: GridCheck) -> Parts:
@@ -121,13 +123,16 @@ def _environments(check: GridCheck) -> Parts:
 
 
 def _nodes(
-    check: GridCheck, what: str, points: Array, more: dict[str, list[str]] | None = None
+    check: GridCheck,
+    what: str,
+    points: Array,
+    more: dict[str, list[str]],
+    most: int | None = _LISTED,
 ) -> Parts:
-    more = more or {}
-    if len(points) > _LISTED:
-        yield f"The first {_LISTED} of the {len(points):,} {what}:"
+    if most and len(points) > most:
+        yield f"The first {most} of the {len(points):,} {what}:"
     if len(points):
-        each = zip(points[:_LISTED], *more.values(), strict=False)
+        each = zip(points[:most], *more.values(), strict=False)
         cells = [[*(f"{value:g}" for value in point), *rest] for point, *rest in each]
         yield Table([[*check.names, *more], *cells], words=())
 
@@ -168,7 +173,7 @@ def _references(grid: Grid, record: Mapping[str, Any]) -> Parts:
     if record["unmatched"]:
         yield f"Not matched: {record['unmatched']}."
     if wrong := record["wrong_labels"]:
-        yield f"These were left out, since their spectra contradict their labels: {', '.join(wrong)}."
+        yield f"Left out, since their spectra contradict their labels: {', '.join(wrong)}."
     for name in record["unlabelled"]:
         yield f"{name} has no useful labels, so it gets a weak prior and no calibrated zero point."
     caption = "Where reference stars are scarce, fits are flagged and their errors are widened."

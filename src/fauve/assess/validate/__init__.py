@@ -1,4 +1,4 @@
-"""Fit stars whose parameters are known, to see whether the fits and their errors can be believed."""
+"""Fit stars whose parameters are known, to see whether fits and errors can be believed."""
 
 from fauve.assess.validate.statistics import Validation
 from fauve.assess.validate.trial import validate

@@ -31,7 +31,8 @@ class Statistics(NamedTuple):
         bound: the rms of the stars' Cramer-Rao bounds.
         efficiency: 1 / the mean of ((fit - truth) / bound)^2. It is 1 for the best unbiased fit.
         coverage: the share of truths within the reported error. It should be 0.68.
-        noise_coverage: the same for the errors without a calibration's floor.
+        noise_coverage: with a calibration, the share of fits that lie within the noise's part of
+            the error from where they would have been without noise. It should be 0.68 too.
         outliers: the share that miss by over five times the reported error.
         flagged: the share that have a flag, with those that have no fit at all.
     """
@@ -53,8 +54,8 @@ class Validation:
     """Fits of stars whose parameters are known.
 
     Attributes:
-        result: the fits. The truth is in columns such as `true_teff`, beside any `true_teff_error`
-            and `teff_bound`, the Cramer-Rao bound.
+        result: the fits. The truth is in columns such as `true_teff`, beside any `true_teff_error`,
+            `teff_bound`, the Cramer-Rao bound, and `teff_noiseless`, the fit of the exact model.
         title: what was fitted, in words.
         simulated: whether the stars were made from the grid itself.
     """
@@ -90,19 +91,22 @@ class Validation:
 
     @cached_property
     def _stars(self) -> dict[str, Array]:
-        """For each parameter, (4, n): the miss, the error, the noise's part of it, and the bound."""
+        """For each parameter, (5, n): the miss and its error, the noise's two, and the bound."""
         stars, noise = {}, noise_errors(self.result)
         for name in self.names:
             j, own = self.result.names.index(name), self._optional(f"true_{name}_error")
             errors = np.hypot([self.result.errors[:, j], noise[:, j]], np.nan_to_num(own))
-            miss = self.result.values[:, j] - self.truth(name)
-            stars[name] = np.vstack([miss, errors, self._optional(f"{name}_bound")])
+            # A calibration's prior moves a fit with or without noise, which is bias, not scatter.
+            centre = self._optional(f"{name}_noiseless")
+            centre = np.where(np.isfinite(centre + self.truth(name)), centre, self.truth(name))
+            misses = self.result.values[:, j] - [self.truth(name), centre]
+            bound = self._optional(f"{name}_bound")
+            stars[name] = np.array([misses[0], errors[0], misses[1], errors[1], bound])
         return stars
 
     def pulls(self, name: str, *, noise_only: bool = False) -> Array:
-        """Return each star's fit - truth, over its error and its label's."""
-        miss, error, noise, _ = self._stars[name]
-        error = noise if noise_only else error
+        """Return each star's fit - truth, over its error and its label's; or the noise's parts."""
+        miss, error = self._stars[name][2:4] if noise_only else self._stars[name][:2]
         return miss / np.where(error > 0, error, np.nan)
 
     def statistics(self, name: str, rows: Array | slice = slice(None)) -> Statistics:
@@ -110,15 +114,15 @@ class Validation:
         if name not in self.names:
             raise FauveError(f"{name!r} was not validated; choose from {', '.join(self.names)}")
         stars = self._stars[name][:, rows]
-        miss, error, noise, bound = stars[:, np.isfinite(stars[0])]
+        miss, error, stray, noise, bound = stars[:, np.isfinite(stars[0])]
         if not len(miss):
             return Statistics(0)
         bounded, size = np.isfinite(bound) & (bound > 0), np.abs(miss)
         figures = (
             *(miss.mean(), miss.std(), _rms(error[np.isfinite(error)]), _rms(bound[bounded])),
             np.maximum(_rms(miss[bounded] / bound[bounded]), 1e-9) ** -2,
-            *(np.mean(size <= error), np.mean(size <= noise), np.mean(size > _OUTLYING * error)),
-            np.mean(self.result.flags[rows] != 0),
+            *(np.mean(size <= error), np.mean(np.abs(stray) <= noise)),
+            *(np.mean(size > _OUTLYING * error), np.mean(self.result.flags[rows] != 0)),
         )
         return Statistics(len(miss), *map(float, figures))
 
@@ -185,9 +189,9 @@ class Validation:
             )
         if self.has_floor and self.simulated:
             notes.append(
-                f"{FLOOR_NOTE} Simulated stars do not differ, so those errors cover them too often. "
-                "Judge the column 'by noise', which leaves the floor out. It is low where the "
-                "calibration's weak prior pulls on stars that are unlike real ones."
+                f"{FLOOR_NOTE} Simulated stars do not differ, so those errors cover them too "
+                "often, by design. The column 'by noise' tests the noise's part alone. "
+                "A bias here comes from the calibration's weak prior on a parameter without labels."
             )
         elif self.has_floor:
             notes.append(f"{FLOOR_NOTE} The column 'by noise' is the coverage without it.")
@@ -221,5 +225,5 @@ def _rms(values: Array) -> float:
 def _cell(row: Statistics, key: str) -> str:
     value = getattr(row, key)
     if key in ("bias", "scatter", "error", "bound"):
-        return number(value, row.scatter)
+        return number(value, row.scatter if key in ("bias", "scatter") else None)
     return f"{value:,}" if key == "n" else percent(value, int(key == "outliers"))

@@ -130,16 +130,20 @@ def _fit(fitter: Fitter, spectra: Spectra) -> Result:
     result = fitter.fit(spectra)
     if spectra.error is None:
         return result
-    bounds = dict(zip(result.names, _bounds(fitter, spectra, result).T, strict=True))
-    columns = {f"{name}_bound": bound for name, bound in bounds.items()}
+    ideal, columns = _noiseless(fitter, spectra, result), {}
+    stated = True if spectra.error_known is None else spectra.error_known
+    for name, values, bound in zip(ideal.names, ideal.values.T, noise_errors(ideal).T, strict=True):
+        columns[f"{name}_bound"] = np.where(stated, bound, np.nan)
+        if fitter.grid.calibration is not None:
+            columns[f"{name}_noiseless"] = values
     if "true_snr" not in spectra.columns:
         ratio = np.ma.masked_invalid(np.ma.divide(spectra.flux, spectra.error))
         columns["snr"] = np.ma.median(ratio, axis=1).filled(np.nan)
     return replace(result, columns={**result.columns, **columns}, arrays={})
 
 
-def _bounds(fitter: Fitter, spectra: Spectra, result: Result) -> Array:
-    """Return the (n, m) bounds at the true parameters, or at the fitted ones where none are known."""
+def _noiseless(fitter: Fitter, spectra: Spectra, result: Result) -> Result:
+    """Fit the exact models at the true parameters, or at the fitted ones where none are known."""
     truth = result.values.copy()
     for j, name in enumerate(result.names):
         known = np.asarray(spectra.columns.get(f"true_{name}", np.nan), float)
@@ -152,9 +156,7 @@ def _bounds(fitter: Fitter, spectra: Spectra, result: Result) -> Array:
     error = spectra.error
     if fitter.options.continuum is not None:
         error = error / _continuum(spectra.flux, models)
-    bounds = noise_errors(fit_without_noise(fitter, models, error, spectra))
-    stated = True if spectra.error_known is None else spectra.error_known[:, None]
-    return np.where(stated, bounds, np.nan)
+    return fit_without_noise(fitter, models, error, spectra)
 
 
 def _continuum(flux: Array, models: Array) -> Array:

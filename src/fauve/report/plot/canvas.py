@@ -26,7 +26,7 @@ _SYMBOLS = {
     "mh": "[M/H]",
     "feh": "[Fe/H]",
     "alpha": r"[$\alpha$/Fe]",
-    "rv": "radial velocity",
+    "rv": "RV",
     "vsini": "$v$ sin $i$",
     "snr": "S/N",
 }
@@ -105,13 +105,25 @@ def logarithmic(ax: Any, which: str) -> None:
     """Make axes "x", "y" or "xy" logarithmic, with plain numbers. Call it after drawing."""
     for name in which:
         ax.set(**{f"{name}scale": "log"})
-        axis = getattr(ax, f"{name}axis")
-        low, high = sorted(axis.get_view_interval())
-        steps = (1,) if high > 50 * low else (1, 2, 5) if high > 3 * low else np.arange(1, 10)
-        axis.set_major_locator(LogLocator(subs=steps))
-        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-        axis.set_minor_formatter(NullFormatter())
+        plain_ticks(getattr(ax, f"{name}axis"))
+
+
+def plain_ticks(axis: Any) -> None:
+    """Mark a logarithmic axis with a few plain numbers."""
+    low, high = sorted(axis.get_view_interval())
+    steps = (1,) if high > 100 * low else (1, 2, 5) if high > 3 * low else (1, 1.5, 2, 3, 4, 5, 7)
+    axis.set_major_locator(LogLocator(subs=steps))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_formatter(NullFormatter())
 
 
 def legend(ax: Any, **where: Any) -> None:
     ax.legend(frameon=False, fontsize="small", **where)
+
+
+def legend_above(ax: Any) -> None:
+    """Put the legend in a line over the axes, where it can hide nothing."""
+    if ax.get_legend_handles_labels()[0]:
+        legend(
+            ax, ncols=4, loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0, borderpad=0.2
+        )

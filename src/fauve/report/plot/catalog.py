@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from matplotlib.colors import LogNorm, Normalize
-from matplotlib.ticker import FuncFormatter
 
 from fauve.jit import Array
 from fauve.report.plot.canvas import (
@@ -17,9 +16,11 @@ from fauve.report.plot.canvas import (
     extent,
     label,
     legend,
+    legend_above,
     logarithmic,
     name_plane,
     panel,
+    plain_ticks,
     plane,
     tiles,
 )
@@ -51,7 +52,7 @@ def kiel(
     clean = known & (result.flags == 0)
     if not clean.any():  # Grey alone would hide the colours.
         clean = known
-    limits = [extent(axis[known]) for axis in points]
+    limits = [extent(axis[known], 2e-4, 0.06) for axis in points]
     norm = None if shade is None else Normalize(*extent(shade[clean], 0.02, 0))
     shade = None if shade is None else shade[clean]
     if known.sum() > MOST_POINTS:
@@ -68,14 +69,13 @@ def kiel(
             ax.errorbar(*points[:, known], *bars, fmt="none", color=GREY, lw=0.8, zorder=0)
         if (known & ~clean).any():
             ax.scatter(*points[:, known & ~clean], size, GREY, lw=0, label="flagged")
-            legend(ax)
+            legend_above(ax)
         paint = {"c": BLUE} if shade is None else {"c": shade, "cmap": VALUES, "norm": norm}
         image = ax.scatter(*points[:, clean], size, lw=0, **paint)
     if colour is not None:
         ax.figure.colorbar(image, ax=ax, aspect=30, label=label(colour, result.units))
     elif known.sum() > MOST_POINTS:
-        plain = FuncFormatter(lambda value, _: f"{value:,.0f}")
-        ax.figure.colorbar(image, ax=ax, aspect=30, format=plain, label="rows in a cell")
+        plain_ticks(ax.figure.colorbar(image, ax=ax, aspect=30, label="rows in a cell").ax.yaxis)
     name_plane(ax, x, y, result.units)
     return ax
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from matplotlib.colors import LogNorm
-from matplotlib.ticker import LogFormatter
 
 from fauve.assess.grid_check import GridCheck
 from fauve.errors import FauveError
@@ -18,13 +17,12 @@ from fauve.report.plot.canvas import (
     GREY,
     MODEL,
     label,
-    legend,
+    legend_above,
     name_plane,
     panel,
+    plain_ticks,
     plane,
 )
-
-_ABOVE = {"ncols": 3, "loc": "lower right", "bbox_to_anchor": (1, 1), "borderaxespad": 0}
 
 
 def grid_coverage(
@@ -43,7 +41,7 @@ def grid_coverage(
     for text, (chosen, marker, colour) in kinds.items():
         if chosen.any():
             ax.scatter(*places[chosen].T, _size(places) / 2, colour, marker, lw=0, label=text)
-    legend(ax, **_ABOVE)
+    legend_above(ax)
     return ax
 
 
@@ -59,12 +57,12 @@ def grid_errors(
     medians = 100 * np.fmax(ordered[counts.cumsum() - 1 - counts // 2], 1e-7)
     norm = LogNorm(medians.min(), max(medians.max(), 10 * medians.min()))
     squares = ax.scatter(*places.T, _size(places), medians, "s", cmap=DENSITY, norm=norm, lw=0)
-    bar = ax.figure.colorbar(squares, ax=ax, aspect=30, label="error [% of flux]", format="%g")
-    bar.ax.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(0, 0)))
+    bar = ax.figure.colorbar(squares, ax=ax, aspect=30, label="error [% of flux]")
+    plain_ticks(bar.ax.yaxis)
     if len(check.outliers):
         rings = {"fc": "none", "ec": BLUE, "lw": 1.5, "label": "stands out"}
         ax.scatter(*models[check.outliers].T, 3 * _size(places), **rings)
-        legend(ax, **_ABOVE)
+        legend_above(ax)
     return ax
 
 
@@ -75,7 +73,7 @@ def references(grid: Grid, x: str | None = None, y: str | None = None, *, ax: An
     nodes = np.unique(_project(grid.parameters, columns), axis=0)
     ax.scatter(*nodes.T, 14, GREY, "+", lw=0.7, label="nodes")
     ax.scatter(*_project(labels, columns).T, 9, BLUE, lw=0, label="reference stars")
-    legend(ax, **_ABOVE)
+    legend_above(ax)
     return ax
 
 

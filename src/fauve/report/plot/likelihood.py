@@ -10,7 +10,7 @@ from fauve.assess.surface import chi2_surface
 from fauve.errors import FauveError
 from fauve.jit import Array
 from fauve.likelihood.simulation import Distribution
-from fauve.report.plot.canvas import BLUE, INK, MODEL, extent, label, legend, panel, panels
+from fauve.report.plot.canvas import BLUE, INK, MODEL, extent, label, legend_above, panel, panels
 from fauve.result import Result
 
 _SIGMAS = np.array([1.0, 2.0, 3.0])
@@ -50,7 +50,7 @@ def surface(
     ax.plot(*centre, "+", color=MODEL, ms=9)
     ax.set(xlim=x[[0, -1]], ylim=y[[0, -1]])
     ax.set(xlabel=label(names[0], best.units), ylabel=label(names[1], best.units))
-    legend(ax, ncols=2, loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
+    legend_above(ax)
     return ax
 
 

@@ -19,16 +19,18 @@ from fauve.report.plot.canvas import (
     WIDE,
     extent,
     label,
-    legend,
+    legend_above,
     literal,
     panels,
 )
-from fauve.result import Flag, Result
+from fauve.result import Result
 
 _WAVELENGTH = "wavelength [Å]"
 
 # A step this many times the usual one is a gap between arms, which no line should cross.
 _GAP = 20
+
+_IN_A_LINE = 5
 
 
 def spectrum(spectra: Any, result: Result, row: int = 0, *, ax: Any = None) -> Any:
@@ -43,11 +45,11 @@ def spectrum(spectra: Any, result: Result, row: int = 0, *, ax: Any = None) -> A
     wavelength = None if star.wavelength is None else np.ravel(star.wavelength)
     arrays = {name: fit.arrays[name][0] for name in ("model", "residuals", "pulls")}
     axes = fitted(wavelength, star.flux[0], **arrays, ax=ax)
-    heading, cells = fit._cells()
-    values = zip(fit.names, heading[1:], cells[1:], strict=False)
-    lines = ["    ".join(f"{label(name, fit.units)} = {value}" for name, _, value in values)]
-    flags = f" ({Flag(int(fit.flags[0])).words})" if fit.flags[0] else ""
-    axes[0].set_title("\n".join([literal(cells[0]) + flags, *lines]), loc="left")
+    _, (name, *cells, flags) = fit._cells()
+    values = [f"{label(n, fit.units)} = {cell}" for n, cell in zip(fit.names, cells, strict=False)]
+    lines = ["     ".join(values[i : i + _IN_A_LINE]) for i in range(0, len(values), _IN_A_LINE)]
+    heading = literal(name) + (f" ({flags})" if flags else "")
+    axes[0].set_title("\n".join([heading, *lines]), loc="left", pad=18, fontsize="medium")
     return axes
 
 
@@ -72,8 +74,8 @@ def fitted(
         smoothed = "smoothed for the fit" if top.lines else "data"
         _line(top, x, seen, color=INK, lw=0.7, label=smoothed)
         _line(top, x, model, color=MODEL, lw=0.9, label="model")
-        low, high = extent(np.append(extent(model, 0, 0), extent(seen, 2e-3, 0)), 0, 0.08)
-        top.set(xlim=extent(x[reached], 0, 0.005), ylim=(low, high))
+        ends = np.append(extent(model, 0, 0), extent(flux[used], 1e-3, 0))
+        top.set(xlim=extent(x[reached], 0, 0.005), ylim=extent(ends, 0, 0.06))
     if left_out.any():
         crosses = np.clip(flux[left_out], *top.get_ylim())
         top.plot(x[left_out], crosses, "x", color=BLUE, ms=3, mew=0.7, label="left out")
@@ -84,9 +86,10 @@ def fitted(
     _line(bottom, x, pulls, color=INK, lw=0.6)
     reach = max(4.0, *np.abs(extent(pulls, 0)))
     bottom.set(ylim=(-reach, reach), ylabel="residual\n/ error")
+    bottom.locator_params("y", nbins=3, symmetric=True)
     bottom.set_xlabel("pixel" if wavelength is None else _WAVELENGTH)
     top.set_ylabel("flux")
-    legend(top, ncols=4, loc="lower right", bbox_to_anchor=(1, 0.97), borderaxespad=0)
+    legend_above(top)
     return axes
 
 
@@ -103,9 +106,8 @@ def stack(result: Result, *, ax: Any = None) -> Any:
     top, bottom = axes = _pair(ax, 3.8, ratios=(1, 1))
     # Few stars reach the ends, where the noise would hide the rest.
     well_covered = kept["stack_count"] > kept["stack_count"].max() / 3
-    x, model, residuals, weight = (
-        kept[f"stack_{name}"][well_covered]
-        for name in ("wavelength", "model", "residuals", "weight")
+    x, model, residuals = (
+        kept[f"stack_{name}"][well_covered] for name in ("wavelength", "model", "residuals")
     )
     _line(top, x, model + residuals, color=INK, lw=0.7, label="data")
     _line(top, x, model, color=MODEL, lw=0.9, label="model")
@@ -113,7 +115,7 @@ def stack(result: Result, *, ax: Any = None) -> Any:
     _line(bottom, x, 100 * residuals, color=INK, lw=0.6)
     top.set(ylabel="mean flux", xlim=extent(x, 0, 0.005))
     bottom.set(xlabel=f"rest {_WAVELENGTH}", ylabel="mean residual [%]")
-    legend(top, ncols=2, loc="lower right", bbox_to_anchor=(1, 0.97), borderaxespad=0)
+    legend_above(top)
     return axes
 
 

@@ -46,7 +46,7 @@ def recovery(validation: Validation, *, ax: Any = None) -> Any:
         counts = np.histogram(pulls[np.isfinite(pulls)].clip(-5, 5), edges)[0]
         bottom.stairs(counts / max(counts.sum(), 1) / 0.25, edges, fill=True, color=BLUE, alpha=0.5)
         bottom.plot(edges, np.exp(-(edges**2) / 2) / np.sqrt(2 * np.pi), color=MODEL, lw=1.2)
-        bottom.set(xlabel="miss / " + ("noise error" if noise_only else "error"), yticks=[])
+        bottom.set(xlabel="noise / its error" if noise_only else "miss / error", yticks=[])
         bottom.spines[["left", "top", "right"]].set_visible(False)
     axes[0, 0].set_ylabel("fitted")
     return axes
@@ -86,11 +86,13 @@ def accuracy_map(
     edges = [[side[0][0], *(high for _, high, _ in side)] for side in (across, up)]
     axes = _columns(ax, len(validation.names), sharex=True, sharey=True)
     for name, top, bottom in zip(validation.names, *axes, strict=True):
-        pulls = validation.pulls(name, noise_only=validation.simulated)
+        pulls, strays = (
+            validation.pulls(name, noise_only=b) for b in (False, validation.simulated)
+        )
         maps = np.full((2, len(up), len(across)), np.nan)
         for i, j in np.ndindex(maps.shape[1:]):
-            if len(some := pulls[up[i][2] & across[j][2] & np.isfinite(pulls)]) >= _FEWEST_STARS:
-                maps[:, i, j] = np.median(some), 100 * np.mean(np.abs(some) <= 1)
+            if (stars := up[i][2] & across[j][2] & np.isfinite(pulls)).sum() >= _FEWEST_STARS:
+                maps[:, i, j] = np.median(pulls[stars]), 100 * np.mean(np.abs(strays[stars]) <= 1)
         bias = top.pcolormesh(*edges, maps[0], cmap=SIGNED, vmin=-1.5, vmax=1.5)
         covered = bottom.pcolormesh(
             *edges, maps[1], cmap="PuOr_r", vmin=2 * _HONEST - 100, vmax=100
@@ -98,6 +100,7 @@ def accuracy_map(
         top.set_title(label(name))
         for each in (top, bottom):
             name_plane(each, x, y, units)
+            each.locator_params(nbins=3)
             each.label_outer()
     top.figure.colorbar(bias, ax=top, label="median miss / error")
     top.figure.colorbar(covered, ax=bottom, label="coverage [%]")
