@@ -12,7 +12,7 @@ from fauve.jit import Array
 # is a Gaussian whose covariance is this share of a step squared, plus this multiple of the errors'.
 # Against a flat 3 x 3 x 3 box, that takes a tenth off the errors at any S/N.
 _TAPER_CELL = 0.18
-_TAPER_ERRORS = 3.0
+_TAPER_ERRORS = 4.0
 _TAPER_REACH = 3
 _TAPER_PASSES = 2
 
