@@ -89,9 +89,11 @@ class Forecast:
         order = np.argsort(self.wavelength)
         shares, wavelength = self.information[self._column(name), order], self.wavelength[order]
         width = max(round(_BAND * len(shares)), 1)
-        sums, found = np.convolve(shares, np.ones(width), "valid"), []
+        sums = np.convolve(shares, np.ones(width), "valid")
+        found: list[tuple[float, float, float]] = []
         while len(found) < n and sums[first := int(sums.argmax())] > 0:
-            found.append((*wavelength[[first, first + width - 1]].tolist(), float(sums[first])))
+            low, high = wavelength[[first, first + width - 1]].tolist()
+            found.append((low, high, float(sums[first])))
             sums[max(first - width + 1, 0) : first + width] = 0
         return found
 
@@ -107,11 +109,12 @@ class Forecast:
     def cells(self) -> Cells:
         """Return the errors and the best bands, as a table."""
         floor = ["from noise"] * self.has_floor
-        cells = [["", "error", *floor, "bands that say most [Å]", "", ""]]
+        cells = [["", "error", *floor, "best bands", "", ""]]
         for name, error in self.errors.items():
             noise = [number(self.noise_errors[name], error) for _ in floor]
             bands = [
-                f"{low:.0f}-{high:.0f} ({percent(share)})" for low, high, share in self.bands(name)
+                f"{number(low, high - low, 1)}-{number(high, high - low, 1)} ({percent(share)})"
+                for low, high, share in self.bands(name)
             ]
             label = with_unit(name, self.expected.units)
             cells.append([label, number(error), *noise, *(bands + ["-"] * 3)[:3]])
@@ -123,7 +126,8 @@ class Forecast:
         floor += " Spectra sharper than its reference stars' are smoothed to match them."
         no_floor = "These errors are from noise alone. Real stars add the errors of the models."
         flags = Flag(int(self.expected.flags[0]))
-        return [floor if self.has_floor else no_floor] + [
+        bands = "The best bands are the wavelengths with the largest shares in each measurement."
+        return [f"{bands} {floor if self.has_floor else no_floor}"] + [
             f"Expect the flag '{flag.words}'. {flag.advice}" for flag in flags
         ]
 

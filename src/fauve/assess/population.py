@@ -23,9 +23,8 @@ class Population(Simulation):
     The grid must have teff, logg, mh and alpha.
     """
 
-    def _draw_stars(self, generator: np.random.Generator) -> dict[str, Array]:
-        stars = super()._draw_stars(generator)
-        n = len(stars["teff"])
+    def _draw_stars(self, generator: np.random.Generator) -> Array:
+        n = len(stars := super()._draw_stars(generator))
         kind = generator.choice(len(_SEQUENCES), n, p=[share for share, *_ in _SEQUENCES])
         along, place = generator.beta(1.6, 1.6, n), generator.standard_normal((2, n))
         for i, (_, knots, spreads) in enumerate(_SEQUENCES):
@@ -35,6 +34,7 @@ class Population(Simulation):
         thick = generator.random(n) < _THICK_DISC
         mh = generator.normal(np.where(thick, -0.6, -0.1), np.where(thick, 0.28, 0.17))
         alpha = generator.normal(np.where(thick, 0.28, 0.04 - 0.1 * mh), 0.03)
-        drawn = {"teff": place[0] + _KELVIN_PER_DEX * mh, "logg": place[1], "mh": mh}
-        drawn["alpha"] = alpha
-        return stars | {name: values.clip(*self.ranges[name]) for name, values in drawn.items()}
+        teff, logg = place[0] + _KELVIN_PER_DEX * mh, place[1]
+        for name, values in {"teff": teff, "logg": logg, "mh": mh, "alpha": alpha}.items():
+            stars[:, self.grid.names.index(name)] = values.clip(*self.ranges[name])
+        return stars

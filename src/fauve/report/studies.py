@@ -30,13 +30,13 @@ def validation_page(validation: Validation) -> Page:
         words = f"{name} coverage" + " by noise" * by_noise
         headlines[words] = percent(row.noise_coverage if by_noise else row.coverage)
     caption = f"Fitted against true values. Honest {errors} put the misses under the red curve."
-    overall = [Table(validation.cells()), Picture.of(plot.recovery, validation, caption=caption)]
+    recovery = Picture.of(plot.recovery, validation, caption=caption)
     caption = "The scatter should lie on the Cramér-Rao bound, and the coverage on the grey line."
     by_snr = [Picture.of(plot.accuracy, validation, caption=caption)]
     caption = f"Bias over the reported error, and the coverage of the {errors}. White is right."
     regions = [Picture.of(plot.accuracy_map, validation, caption=caption)] if names[1:] else []
     sections = [
-        Section("All stars", [*validation.notes(), *overall]),
+        Section("All stars", [*validation.notes(), Table(validation.cells()), recovery]),
         Section("By S/N", by_snr),
         Section("By region", regions),
         Section("Flags", list(flag_parts(result))),

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fauve.assess.calibration.accuracy import scatter
 from fauve.assess.cells import Cells, aligned, number, percent, with_unit
 from fauve.assess.observing import FLOOR_NOTE, noise_errors
 from fauve.errors import FauveError
@@ -27,6 +28,7 @@ class Statistics(NamedTuple):
     Attributes:
         n: the stars that have both a fit and a known value.
         bias, scatter: the mean and the standard deviation of fit - truth.
+        robust: 1.4826 x the median size of fit - truth, which a few wild stars do not move.
         error: the rms of the reported errors.
         bound: the rms of the stars' Cramer-Rao bounds.
         efficiency: 1 / the mean of ((fit - truth) / bound)^2. It is 1 for the best unbiased fit.
@@ -40,6 +42,7 @@ class Statistics(NamedTuple):
     n: int
     bias: float = np.nan
     scatter: float = np.nan
+    robust: float = np.nan
     error: float = np.nan
     bound: float = np.nan
     efficiency: float = np.nan
@@ -119,7 +122,8 @@ class Validation:
             return Statistics(0)
         bounded, size = np.isfinite(bound) & (bound > 0), np.abs(miss)
         figures = (
-            *(miss.mean(), miss.std(), _rms(error[np.isfinite(error)]), _rms(bound[bounded])),
+            *(miss.mean(), miss.std(), scatter(miss[:, None])[0]),
+            *(_rms(error[np.isfinite(error)]), _rms(bound[bounded])),
             np.maximum(_rms(miss[bounded] / bound[bounded]), 1e-9) ** -2,
             *(np.mean(size <= error), np.mean(np.abs(stray) <= noise)),
             *(np.mean(size > _OUTLYING * error), np.mean(self.result.flags[rows] != 0)),
@@ -169,7 +173,13 @@ class Validation:
             rows = {with_unit(n, units): self.statistics(n) for n in self.names}
         else:
             rows = {label: self.statistics(name, stars) for label, stars in self.groups.items()}
-        shown = {"n": "stars", "bias": "bias", "scatter": "scatter", "error": "error"}
+        shown = {
+            "n": "stars",
+            "bias": "bias",
+            "scatter": "scatter",
+            "robust": "robust",
+            "error": "error",
+        }
         if any(np.isfinite(row.bound) for row in rows.values()):
             shown |= {"bound": "bound", "efficiency": "efficiency"}
         shown["coverage"] = "coverage"
@@ -181,7 +191,10 @@ class Validation:
 
     def notes(self) -> list[str]:
         """Return how to read the tables."""
-        notes = ["Honest errors have a coverage of 68%. Flagged stars count too."]
+        notes = [
+            "The scatter is a standard deviation, and the robust one is 1.4826 times the median "
+            "miss. Flagged stars count too. Honest errors have a coverage of 68%."
+        ]
         if any(f"{name}_bound" in self._columns for name in self.names):
             notes[0] += (
                 " The best unbiased fit reaches the Cramér-Rao bound, for an efficiency of 100%. "
@@ -224,6 +237,6 @@ def _rms(values: Array) -> float:
 
 def _cell(row: Statistics, key: str) -> str:
     value = getattr(row, key)
-    if key in ("bias", "scatter", "error", "bound"):
+    if key in ("bias", "scatter", "robust", "error", "bound"):
         return number(value, row.scatter if key in ("bias", "scatter") else None)
     return f"{value:,}" if key == "n" else percent(value, int(key == "outliers"))

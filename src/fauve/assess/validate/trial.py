@@ -20,6 +20,7 @@ from fauve.errors import FauveError
 from fauve.fitting.fitter import Fitter
 from fauve.formats import read_spectra
 from fauve.formats.reading import CHUNK_PIXELS
+from fauve.grid import Grid
 from fauve.jit import Array
 from fauve.parallel import split
 from fauve.result import Result
@@ -78,7 +79,10 @@ def validate(
         if any(given is not None for given in (stars, like, pixels, window)):
             raise FauveError("stars, like, pixels and window are for simulations; leave them out")
         own = _labelled(fitter, spectra, labels, **reading)
-        n, chunks, what = len(own), _chunks(own), "spectra with known parameters"
+        inside = own[_inside(fitter.grid, own)]
+        n, chunks, what = len(inside), _chunks(inside), "spectra with known parameters"
+        if n < len(own):
+            what += f" (leaving out {len(own) - n:,} with no labels, or labels outside the grid)"
     parts: list[Result] = []
     for chunk in chunks:
         parts.append(_fit(fitter, chunk))
@@ -121,6 +125,16 @@ def _labelled(fitter: Fitter, source: Any, labels: Any, **reading: Any) -> Spect
     return replace(spectra, columns=columns, ids=ids)
 
 
+def _inside(grid: Grid, spectra: Spectra) -> Array:
+    """Return which spectra have some true values, and none that the grid could not reach."""
+    unknown = np.full(len(spectra), np.nan)
+    truth = np.column_stack([spectra.columns.get(f"true_{name}", unknown) for name in grid.names])
+    outside = (truth < grid.bounds[0]) | (truth > grid.bounds[1])
+    if not (inside := np.isfinite(truth).any(axis=1) & ~outside.any(axis=1)).any():
+        raise FauveError("no spectrum has labels inside the grid; check their units and names")
+    return inside
+
+
 def _chunks(spectra: Spectra) -> Iterator[Spectra]:
     size = max(CHUNK_PIXELS // spectra.n_pixels, 1)
     return (spectra[rows] for rows in split(len(spectra), size, 1))
@@ -149,10 +163,10 @@ def _noiseless(fitter: Fitter, spectra: Spectra, result: Result) -> Result:
         known = np.asarray(spectra.columns.get(f"true_{name}", np.nan), float)
         truth[:, j] = np.where(np.isfinite(known), known, truth[:, j])
     d, usable = len(fitter.grid.names), np.isfinite(truth).all(axis=1)
-    truth[:, :d] = truth[:, :d].clip(*fitter.grid.bounds)
+    truth[:, :d] = truth[:, :d].clip(*fitter.grid.bounds)  # Projections may overshoot.
     truth[~usable] = np.append(fitter.grid.parameters[0], np.zeros(truth.shape[1] - d))
     models = fitter.predict(dict(zip(result.names, truth.T, strict=True)), spectra)
-    models[~np.isfinite(spectra.flux) | ~usable[:, None]] = np.nan
+    models[~usable] = models[~np.isfinite(spectra.flux)] = np.nan
     error = spectra.error
     if fitter.options.continuum is not None:
         error = error / _continuum(spectra.flux, models)

@@ -84,10 +84,10 @@ def density(
     ax: Any, points: Array, limits: Any, bins: int, values: Array | None = None, **paint: Any
 ) -> Any:
     """Draw how many of (2, n) points lie in each cell, or the mean of their values there."""
-    counts = np.histogram2d(*points, bins, limits)[0]
+    counts = np.histogram2d(points[0], points[1], bins, limits)[0]
     cells = np.where(counts > 0, counts, np.nan)
     if values is not None:
-        cells = np.histogram2d(*points, bins, limits, weights=values)[0] / cells
+        cells = np.histogram2d(points[0], points[1], bins, limits, weights=values)[0] / cells
     paint = paint or {"cmap": DENSITY, "norm": LogNorm(1, max(counts.max(), 10))}
     where = {"origin": "lower", "extent": np.ravel(limits), "aspect": "auto"}
     return ax.imshow(cells.T, interpolation="nearest", **where, **paint)

@@ -116,7 +116,7 @@ def _contours(ax: Any, samples: Array, limits: Any) -> None:
     """Fill the regions that hold as many samples as a Gaussian's ellipses of 1 and 2 sigma do."""
     from scipy.ndimage import gaussian_filter
 
-    counts, *edges = np.histogram2d(*samples.T, _BINS, limits)
+    counts, *edges = np.histogram2d(samples[:, 0], samples[:, 1], _BINS, limits)
     counts = gaussian_filter(counts, 0.8)
     falling = np.sort(counts, axis=None)[::-1]
     held = np.searchsorted(falling.cumsum(), falling.sum() * -np.expm1(-(_SIGMAS[:2] ** 2) / 2))

@@ -14,7 +14,7 @@ def stamp(result: Result, row: int = 0, *, ax: Any = None) -> Any:
 
     Pixels without data are blank. There are three panels.
     """
-    if np.ndim(result.arrays.get("residuals")) != 3:
+    if np.ndim(result.arrays.get("residuals", ())) != 3:
         raise FauveError("the result has no models of images; fit stamps with keep_model=True")
     model, residuals = result.arrays["model"][row], result.arrays["residuals"][row]
     axes = panels(ax, (9.0, 2.8), 1, 3, sharex=True, sharey=True)[0]
