@@ -72,8 +72,9 @@ def test_wrong_labels_are_found_and_accuracy_is_recorded(calibrated):
 
 
 def test_far_from_the_references_errors_widen_and_rows_are_flagged(calibrated, rng):
-    spectra, truth = nature(rng, 300, highest_teff=6600)
-    result, near, far = fauve.fit(calibrated, spectra), truth[:, 0] < 5500, truth[:, 0] > 6500
+    spectra, truth = nature(rng, 300, highest_teff=6900)
+    result = fauve.fit(calibrated, spectra)
+    near, far = truth[:, 0] < 5500, truth[:, 0] > 6700
     assert result.flagged(Flag.OUTSIDE_CALIBRATION)[far].all()
     assert result.flagged(Flag.OUTSIDE_CALIBRATION)[near].mean() < 0.2
     assert np.median(result["teff_error"][far]) > 3 * np.median(result["teff_error"][near])

@@ -7,7 +7,7 @@ import numpy as np
 
 from fauve.fitting.best_fit import best_fit
 from fauve.fitting.calibrated import model_error
-from fauve.fitting.diagnosis import Diagnosis, diagnose, narrow_at_edges
+from fauve.fitting.diagnosis import Diagnosis, diagnose, narrowing
 from fauve.fitting.estimate import Estimate, Method
 from fauve.fitting.parameters import (
     covariance_from_model,
@@ -69,7 +69,11 @@ class BlockFitter:
         if self.keep_model:
             arrays |= best_fit(model, parameters, spectra, windows)
         edges = (array[:, model.leading] for array in (parameters, *constraints[:2]))
-        covariance = covariance_from_model(model, parameters, narrow_at_edges(covariance, *edges))
+        factor = narrowing(covariance, *edges)
+        covariance = covariance * factor[:, :, None] * factor[:, None, :]
+        covariance = covariance_from_model(model, parameters, covariance)
+        for j, name in enumerate(model.grid.names if model.grid.calibration else ()):
+            columns[f"{name}_noise_error"] *= factor[:, j]
         values = from_model(model, parameters)
         for array in (values, covariance, *columns.values(), *arrays.values()):
             _blanked(array, failed)

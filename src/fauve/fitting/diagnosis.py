@@ -89,25 +89,19 @@ def _diagonal(matrices: Array) -> Array:
     return np.diagonal(matrices, axis1=1, axis2=2)
 
 
-def narrow_at_edges(covariance: Array, values: Array, lower: Array, upper: Array) -> Array:
-    """Scale (n, r, r) covariances so that each error holds 68% of what lies within the bounds.
+def narrowing(covariance: Array, values: Array, lower: Array, upper: Array) -> Array:
+    """Return (n, r) factors that make each error hold 68% of what lies within the bounds.
 
     The truth cannot lie past a bound, so near one the plain error covers it too often. The first d
     parameters, those of the (n, d) `values`, lose a fifth at most to a single bound.
     """
-    sigma, factor = np.sqrt(np.abs(_diagonal(covariance))), np.ones(covariance.shape[:2])
-    nearer = np.minimum(values - lower, upper - values)
-    close = np.nonzero(
-        (nearer < _FAR * sigma[:, : values.shape[1]]) & np.isfinite(sigma[:, : values.shape[1]])
-    )
-    if not len(close[0]):
-        return covariance
-    from scipy.special import ndtr, ndtri
+    factor, sigma = np.ones(covariance.shape[:2]), np.sqrt(np.abs(_diagonal(covariance)))
+    nearer, sigma = np.minimum(values - lower, upper - values), sigma[:, : values.shape[1]]
+    close = np.nonzero((nearer < _FAR * sigma) & np.isfinite(sigma))
+    if len(close[0]):
+        from scipy.special import ndtr, ndtri
 
-    near, far = (
-        ndtr(nearer[close] / sigma[close]),
-        ndtr(((upper - lower) - nearer)[close] / sigma[close]),
-    )
-    wanted = (2 * ndtr(1) - 1) * (near + far - 1)
-    factor[close] = ndtri(np.maximum((1 + wanted) / 2, 1 + wanted - near))
-    return covariance * factor[:, :, None] * factor[:, None, :]
+        near, far = (ndtr(gap[close] / sigma[close]) for gap in (nearer, upper - lower - nearer))
+        wanted = (2 * ndtr(1) - 1) * (near + far - 1)
+        factor[close] = ndtri(np.maximum((1 + wanted) / 2, 1 + wanted - near))
+    return factor

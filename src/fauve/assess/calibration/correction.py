@@ -27,9 +27,11 @@ _LONG_LENGTH, _LONG_VARIANCE = 6.0, 30.0
 _MOST_CENTRES = 256
 _MOST_CORRECTIONS = 24
 
-# Stars within this length are alike, unless that would leave more than a share of them alone.
+# Stars within this length are alike. It grows while more than a share of the references would be
+# flagged as alone, or the typical one would have few neighbours.
 _LEAST_REACH = 0.6
 _LONELY = 0.1
+_TYPICAL_NEIGHBOURS = 15
 
 # A pixel this far from its expected value, in the star's own rms, is a cosmic ray or a defect.
 _OUTLIER_SIGMAS = 5.0
@@ -197,11 +199,11 @@ def _log_neighbours(chunks: list[Array], points: Array, space: Space) -> Array:
     sample = np.arange(0, len(points), -(-len(points) // 500))
     apart = space.squared_distances(points[sample], points)
     apart[np.arange(len(sample)), sample] = np.inf
-    reach = _LEAST_REACH
-    while (
-        reach < 3
-        and np.mean(np.exp(-apart / (2 * reach**2)).sum(axis=1) < FEWEST_NEIGHBOURS) > _LONELY
-    ):
+    reach, enough = _LEAST_REACH, min(_TYPICAL_NEIGHBOURS, len(points) / 3)
+    while reach < 3:
+        few, typical = np.quantile(np.exp(-apart / (2 * reach**2)).sum(axis=1), [_LONELY, 0.5])
+        if few >= FEWEST_NEIGHBOURS and typical >= enough:
+            break
         reach *= 1.05
     counts = [
         np.exp(-space.squared_distances(nodes, points) / (2 * reach**2)).sum(axis=1)
