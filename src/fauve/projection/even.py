@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fauve.jit import Array, aligned, aligned_copy, kernel, step
+from fauve.jit import LANES, Array, aligned, aligned_copy, kernel, step
 from fauve.models.spectrum.pixels import Pixels
 from fauve.models.spectrum.prepared import PreparedGrid
 from fauve.models.spectrum.sketch import Sketch
-from fauve.products import TILE, combine
+from fauve.products import TILE
+from fauve.vectors import fill, load, multiply_add, prefetch, store
 
 # Errors count as even where ignoring their differences raises the variance of a mean by less.
 _EVEN = 1.1
@@ -95,11 +96,36 @@ def _project(
     moments: Moments,
 ) -> None:
     for first in range(0, len(rows), TILE):
-        batch = min(TILE, len(rows) - first)
-        for i in range(first, first + batch):
+        for i in range(first, min(first + TILE, len(rows))):
             _centre(flux[rows[i]], profiles, work[i - first], moments.sums[i])
             moments.noise[i], moments.weight[i] = _judge(root_weight[rows[i]], profiles.leverage)
-        combine(work[:batch], columns, coordinates[first:])
+        following = rows[min(first + TILE, len(rows) - 1)]
+        _multiply(work, columns, flux[following:], root_weight[following:], coordinates[first:])
+
+
+@step
+def _multiply(four: Array, columns: Array, flux: Array, weights: Array, out: Array) -> None:
+    """Set out[:4] = four @ columns, while the next four rows of `flux` and `weights` are fetched.
+
+    Memory and arithmetic take about as long as each other, and `combine` would do them in turn.
+    """
+    width = columns.shape[1]
+    for k in range(0, width, 2 * LANES):
+        second = min(k + LANES, width - LANES)
+        a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = fill(0)
+        for p in range(len(columns)):
+            prefetch(flux, TILE * p)
+            prefetch(weights, TILE * p)
+            x0, x1 = load(columns, p * width + k), load(columns, p * width + second)
+            a, b, c, d = fill(four[0, p]), fill(four[1, p]), fill(four[2, p]), fill(four[3, p])
+            a0, a1 = multiply_add(a, x0, a0), multiply_add(a, x1, a1)
+            b0, b1 = multiply_add(b, x0, b0), multiply_add(b, x1, b1)
+            c0, c1 = multiply_add(c, x0, c0), multiply_add(c, x1, c1)
+            d0, d1 = multiply_add(d, x0, d0), multiply_add(d, x1, d1)
+        for i, (low, high) in enumerate(((a0, a1), (b0, b1), (c0, c1), (d0, d1))):
+            if i < len(out):
+                store(out, i * width + k, low)
+                store(out, i * width + second, high)
 
 
 @step

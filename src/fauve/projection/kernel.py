@@ -167,7 +167,8 @@ class Regression:
     def projection(self, coordinates: Array) -> tuple[Array, Array]:
         """Equation 19: return (n, d, k) vectors B^e, and the (n, d) offsets that go with them.
 
-        The parameters are measured from the estimate, which makes B^e its derivative.
+        The parameters are measured from the estimate. The part of B^e that lies along the spectrum,
+        which normalising takes out, goes to the offset. What is left shows each pixel's effect.
         """
         correlations, (n, d) = self.correlations, (len(coordinates), len(self.grid.names))
         units, lengths = correlations.normalise(coordinates)
@@ -178,8 +179,15 @@ class Regression:
             each = models.astype(float) @ units[i]
             threshold = each.max() - self.margin / 2
             total = np.sum(each - threshold)
-            vectors.append(parameters.T @ models / total @ correlations.embedding.T / lengths[i])
-            offsets.append(estimate - threshold * parameters.sum(axis=0) / total)
+            vector, offset = (
+                parameters.T @ models / total,
+                threshold * parameters.sum(axis=0) / total,
+            )
+            along = vector @ units[i]
+            vectors.append(
+                (vector - np.outer(along, units[i])) @ correlations.embedding.T / lengths[i]
+            )
+            offsets.append(estimate - offset + along)
         extended = np.reshape(vectors, (n, d, -1))
         return extended[:, :, 1:], offsets + extended[:, :, 0]
 
