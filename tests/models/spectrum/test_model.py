@@ -131,3 +131,16 @@ def test_smoothed_data_state_the_noise_that_they_have(rng, lags):
     found = (smooth / stated)[:, 5:55]
     measured = [np.mean(found[:, k:] * found[:, : 50 - k]) for k in range(4)]
     np.testing.assert_allclose(measured, [1, *new_lags[0, :3]], atol=0.02)
+
+
+def test_the_shortcut_for_equal_errors_gives_the_pixels_normal_equations(rng):
+    truth, rows = toys.stars(rng, 9), np.arange(9)
+    spectra = toys.observe(rng, toys.star(truth), np.array([[50.0]] * 8 + [[1e4]]))
+    spectra.error[3, 100] *= 2
+    model = build(toys.grid(), spectra)
+    design = model.linearise(rows, truth + 0.01).astype(float)
+    lengths = np.linalg.norm(design, axis=2)
+    scale = lengths[:, None] * lengths[:, :, None]
+    found = model.normal_equations(rows, truth + 0.01)
+    np.testing.assert_allclose(found / scale, design @ design.swapaxes(1, 2) / scale, atol=1e-4)
+    assert np.flatnonzero(model.arms[0]._equal.weight == 0).tolist() == [3, 8]

@@ -5,12 +5,14 @@ pixels. Unless those are the data's pixels, operators then broaden and shift the
 continuum and the weights. All of it happens while that spectrum's rows are in cache.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from fauve.jit import LANES, Array, aligned, kernel, step
 from fauve.models.spectrum import operators
+from fauve.models.spectrum.equal import EqualErrors
 from fauve.models.spectrum.operators import blur, broaden, gather, interpolate, locate
 from fauve.models.spectrum.options import LARGEST_BROADENING
 from fauve.models.spectrum.pixels import Pixels
@@ -96,7 +98,18 @@ class Arm:
     def normal_equations(self, rows: Array, coefficients: Array, local: Array) -> Array:
         """Return (k, r + n_local + 1, r + n_local + 1), as `Model.normal_equations` does."""
         size = coefficients.shape[1] + local.shape[1]
-        return self._evaluate(rows, coefficients, local, systems=np.empty((len(rows), size, size)))
+        systems = np.empty((len(rows), size, size))
+        if self._equal is None or not (short := self._equal.weight[rows] > 0).any():
+            return self._evaluate(rows, coefficients, local, systems=systems)
+        if short.all():
+            return self._equal.normal_equations(rows, coefficients)
+        systems[short] = self._equal.normal_equations(rows[short], coefficients[short])
+        systems[~short] = self.normal_equations(rows[~short], coefficients[~short], local[~short])
+        return systems
+
+    @cached_property
+    def _equal(self) -> EqualErrors | None:
+        return EqualErrors(self.prepared, self.pixels) if EqualErrors.suits(self.prepared) else None
 
     def linearise(self, rows: Array, coefficients: Array, local: Array) -> Array:
         """Return (k, r + n_local + 1, pixels), as `Model.linearise` does."""
