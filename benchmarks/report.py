@@ -33,14 +33,15 @@ def large_catalog(folder):
     noise = np.random.default_rng(0).standard_normal(large.values.shape)
     source = {**large.source, "id": (5_000_000_000_000_000_000 + rows).astype(str)}
     values = large.values + np.nan_to_num(large.errors, posinf=0) * noise
-    return replace(large, values=values, source=source, attachments=small.attachments)
+    meta = {**small.meta, "n_rows": N_ROWS}
+    return replace(large, values=values, source=source, meta=meta, attachments=small.attachments)
 
 
 def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         catalog = large_catalog(folder)
-        for kind in ("fits", "parquet"):
+        for kind in ("csv", "parquet", "fits"):
             catalog.write(folder / f"million.{kind}")
             seconds = command(f"report million.{kind} --overwrite", folder)
             show(f"fauve report, a million rows of {kind}", f"{seconds:.1f} s", "under 20 s")

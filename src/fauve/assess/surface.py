@@ -51,10 +51,9 @@ def chi2_surface(
         raise FauveError(f"a surface needs two parameters that the fit measured; it has {found}")
     columns = [best.names.index(name) for name in names]
     usual = best.values[0] + np.outer([-_SIGMAS, _SIGMAS], errors)
-    x, y = (
-        np.linspace(*np.clip((ranges or {}).get(name, usual[:, j]), *limits[:, j]), _POINTS)
-        for name, j in zip(names, columns, strict=True)
-    )
+    ends = [(ranges or {}).get(best.names[j], usual[:, j]) for j in columns]
+    low, high = np.transpose(ends).clip(*limits[:, columns])
+    x, y = np.linspace(low, high, _POINTS).T
     points = np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)
     chi2 = profile(columns, np.vstack([best.values[:, columns], points]))
     return Surface(best, names, x, y, (chi2[1:] - np.nanmin(chi2)).reshape(_POINTS, _POINTS))

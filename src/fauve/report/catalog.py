@@ -123,10 +123,11 @@ def _stack(result: Result) -> Parts:
 
 
 def _examples(result: Result, worst: bool) -> Parts:
-    kept = result.attachments
+    kept, misfits = result.attachments, np.nan_to_num(reduced_chi2(result), nan=np.inf)
     for i in np.flatnonzero(np.asarray(kept.get("example_worst", [])) == worst):
-        if (row := int(kept["example_row"][i])) >= len(result):
-            continue
+        row, misses = int(kept["example_row"][i]), np.abs(misfits - kept["example_misfit"][i])
+        if row >= len(result) or misses[row] > misses.min():  # The rows have been sorted since.
+            row = int(misses.argmin())
         heading, (name, *cells, flags) = result.select(row)._cells()
         facts = [f"{head} = {cell}" for head, cell in zip(heading[1:], cells, strict=False)]
         where = f" in {result.source['file'][row]}" if "file" in result.source else ""
@@ -155,6 +156,11 @@ def _provenance(result: Result) -> Parts:
     for key, settings in nested.items():
         listed = (f"{name} = {_setting(v)}" for name, v in settings.items() if _is_set(v))
         cells.append([key, ", ".join(listed) or "as the files state"])
+    if "grid" in meta and not result.attachments:
+        yield (
+            "This catalogue carries no sample of its spectra. For stacked residuals and examples "
+            "of fits, make it with fauve fit or fit_survey, as FITS, Parquet or ECSV."
+        )
     if cells:
         yield Table([["", "recorded in the catalogue"], *cells], words=(0, 1))
     if unreadable:

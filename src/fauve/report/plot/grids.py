@@ -40,7 +40,9 @@ def grid_coverage(
     }
     for text, (chosen, marker, colour) in kinds.items():
         if chosen.any():
-            ax.scatter(*places[chosen].T, _size(places) / 2, colour, marker, lw=0, label=text)
+            ax.scatter(
+                *places[chosen].T, _size(places) / 2, colour, marker=marker, lw=0, label=text
+            )
     legend_above(ax)
     return ax
 
@@ -56,7 +58,9 @@ def grid_errors(
     ordered = check.interpolation_errors[np.lexsort((check.interpolation_errors, index))]
     medians = 100 * np.fmax(ordered[counts.cumsum() - 1 - counts // 2], 1e-7)
     norm = LogNorm(medians.min(), max(medians.max(), 10 * medians.min()))
-    squares = ax.scatter(*places.T, _size(places), medians, "s", cmap=DENSITY, norm=norm, lw=0)
+    squares = ax.scatter(
+        *places.T, _size(places), medians, marker="s", cmap=DENSITY, norm=norm, lw=0
+    )
     bar = ax.figure.colorbar(squares, ax=ax, aspect=30, label="error [% of flux]")
     plain_ticks(bar.ax.yaxis)
     if len(check.outliers):
@@ -71,7 +75,7 @@ def references(grid: Grid, x: str | None = None, y: str | None = None, *, ax: An
     labels = np.array(calibration_record(grid)["stars"]["labels"], float)
     ax, columns = _plane(grid, x, y, ax)
     nodes = np.unique(_project(grid.parameters, columns), axis=0)
-    ax.scatter(*nodes.T, 14, GREY, "+", lw=0.7, label="nodes")
+    ax.scatter(*nodes.T, 14, GREY, marker="+", lw=0.7, label="nodes")
     ax.scatter(*_project(labels, columns).T, 9, BLUE, lw=0, label="reference stars")
     legend_above(ax)
     return ax

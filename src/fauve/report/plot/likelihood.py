@@ -107,7 +107,7 @@ def _marginal(
 ) -> None:
     if samples is not None:
         ax.stairs(*np.histogram(samples[:, j], _BINS, limits, True), fill=True, color=_BLUES[1])
-    x = np.linspace(*limits, 200)
+    x = np.linspace(limits[0], limits[1], 200)
     ax.plot(x, np.exp(-0.5 * ((x - centre) / spread) ** 2) / spread / np.sqrt(2 * np.pi), c=MODEL)
     ax.set(xlim=limits, ylim=(0, None))
 
