@@ -14,11 +14,12 @@ def grid():
 
 
 def test_a_star_depends_only_on_the_seed_and_its_number(grid):
-    whole = fauve.simulate(grid, 600, snr=(20, 80), threads=2)
-    chunks = list(fauve.Simulation(grid, snr=(20, 80), threads=1).chunks(550, size=211))
+    settings = {"snr": (20, 80), "stars": {"rv": (-900, 900)}}
+    whole = fauve.simulate(grid, 800, threads=2, **settings)
+    chunks = list(fauve.Simulation(grid, threads=1, **settings).chunks(550, size=211))
     np.testing.assert_array_equal(np.vstack([chunk.flux for chunk in chunks]), whole.flux[:550])
     assert chunks[1].ids[0] == "211"
-    assert not (fauve.simulate(grid, 1, snr=(20, 80), seed=1).flux == whole.flux[0]).any()
+    assert not (fauve.simulate(grid, 1, seed=1, **settings).flux == whole.flux[0]).any()
 
 
 def test_stars_fill_the_grid_but_not_its_holes(grid):

@@ -16,12 +16,13 @@ import numpy as np
 from fauve.catalog import check_output
 from fauve.errors import FauveError
 from fauve.fitting.fitter import Fitter
-from fauve.formats import write_spectra
+from fauve.fitting.settings import VELOCITIES
+from fauve.formats import read_grid, write_spectra
 from fauve.formats.surveys import gaia
 from fauve.grid import Grid
 from fauve.jit import Array
 from fauve.models.spectrum.setup import complete, grid_span
-from fauve.parallel import map_blocks
+from fauve.parallel import map_blocks, split
 from fauve.spectra import Spectra, concatenate
 from fauve.spectra.noise import draw_noise
 
@@ -30,7 +31,8 @@ GAIA_PIXELS = 961
 # Stars are drawn in blocks of this many, each from its own seed, so that a star does not depend
 # on how many are asked for, or in what chunks. Changing it would change every seeded survey.
 _BLOCK = 256
-_CHUNK_PIXELS = 1 << 21
+_PIXELS_AT_ONCE = 1 << 22
+_MOST_THREADS = 8
 _MOST_REDRAWS = 1000
 _MOTIONS = ("rv", "vsini", "broadening")
 
@@ -62,27 +64,33 @@ class Simulation:
         seed: int = 0,
         threads: int | None = None,
     ) -> None:
-        self._fitter = Fitter(grid, threads=threads)
-        self.grid: Grid = self._fitter.grid
+        self.grid = read_grid(grid)
         self.like = _blank(instrument(self.grid) if like is None else like)
         self.snr, self.ranges = _range(snr, "snr"), _ranges(self.grid, stars or {})
         self.seed = _whole(seed, "seed", 0)
         if self.snr[0] <= 0:
             raise FauveError(f"snr is {snr!r}; give a positive number")
         complete(self.like, self.grid)
+        # One range of velocities for all the blocks, so that they share one prepared grid.
+        low, high = self.ranges.get("rv", VELOCITIES)
+        speeds = min(low, VELOCITIES[0]), max(high, VELOCITIES[1])
+        self._fitter = Fitter(self.grid, rv=speeds, threads=threads)
         # Files of a few stars each take them from the same block.
-        self._block = lru_cache(maxsize=1)(self._make_block)
+        self._blocks = lru_cache(maxsize=1)(self._make_blocks)
+        self._blocks_at_once = max(_PIXELS_AT_ONCE // self.like.n_pixels // _BLOCK, 1)
 
     def spectra(self, stop: int, start: int = 0) -> Spectra:
         """Return stars `start` to `stop`, whose ids are their numbers."""
         blocks = range(start // _BLOCK, -(-_whole(stop, "n", 1) // _BLOCK))
-        whole = concatenate(list(map_blocks(self._block, blocks, self._fitter.threads)))
+        threads = self._fitter.threads
+        shares = [blocks[share] for share in split(len(blocks), self._blocks_at_once, threads)]
+        whole = concatenate(list(map_blocks(self._blocks, shares, threads)))
         first = blocks[0] * _BLOCK
         return replace(whole[start - first : stop - first], error_known=None)
 
     def chunks(self, stop: int, start: int = 0, size: int | None = None) -> Iterator[Spectra]:
         """Yield the same stars, at most `size` at a time."""
-        size = size or _BLOCK * max(_CHUNK_PIXELS // self.like.n_pixels // _BLOCK, 1)
+        size = size or _BLOCK * self._blocks_at_once * min(self._fitter.threads, _MOST_THREADS)
         return (self.spectra(min(row + size, stop), row) for row in range(start, stop, size))
 
     def write(
@@ -111,33 +119,40 @@ class Simulation:
             write_spectra(file, reported(start, stop), stop - start, overwrite=overwrite)
         return paths
 
-    def _make_block(self, number: int) -> Spectra:
-        generator = np.random.default_rng([self.seed, number])
-        truth = self._draw_stars(generator)
+    def _make_blocks(self, numbers: range) -> Spectra:
+        generators = [np.random.default_rng([self.seed, number]) for number in numbers]
+        truth = dict(
+            zip(self.ranges, np.vstack(list(map(self._draw_stars, generators))).T, strict=True)
+        )
         low, high = self.snr
-        snr = low * (high / low) ** generator.random(_BLOCK)
-        models = self._fitter.predict(truth, self.like).astype(np.float32)
-        reached = np.isfinite(models)
+        snr = low * (high / low) ** np.concatenate([g.random(_BLOCK) for g in generators])
+        flux = self._fitter.predict(truth, self.like).astype(np.float32)
+        reached = np.isfinite(flux)
         if not reached.any():
             raise FauveError("these wavelengths miss the grid's; choose another grid")
-        level = np.abs(models).sum(axis=1, where=reached) / np.maximum(reached.sum(axis=1), 1)
+        level = np.abs(flux).sum(axis=1, where=reached) / np.maximum(reached.sum(axis=1), 1)
         error = (level / snr).astype(np.float32)[:, None]
+        for i, generator in enumerate(generators):
+            rows = slice(i * _BLOCK, (i + 1) * _BLOCK)
+            flux[rows] += error[rows] * draw_noise(
+                generator, flux[rows].shape, self.like.correlation
+            )
         return replace(
             self.like,
-            flux=models + error * draw_noise(generator, models.shape, self.like.correlation),
+            flux=flux,
             error=error,
-            ids=np.arange(_BLOCK) + number * _BLOCK,
+            ids=np.arange(numbers.start * _BLOCK, numbers.stop * _BLOCK),
             columns={f"true_{name}": values for name, values in (truth | {"snr": snr}).items()},
         )
 
-    def _draw_stars(self, generator: np.random.Generator) -> dict[str, Array]:
+    def _draw_stars(self, generator: np.random.Generator) -> Array:
         low, high = np.transpose(list(self.ranges.values()))
         points, unplaced = np.empty((_BLOCK, len(low))), np.arange(_BLOCK)
         for _ in range(_MOST_REDRAWS):
             points[unplaced] = generator.uniform(low, high, (len(unplaced), len(low)))
             unplaced = unplaced[self.grid.layout.in_hole(points[unplaced, : len(self.grid.names)])]
             if not len(unplaced):
-                return dict(zip(self.ranges, points.T, strict=True))
+                return points
         raise FauveError("the grid has next to no models in these ranges; choose others")
 
 
