@@ -75,6 +75,7 @@ def test_no_snr_passes_the_floor_of_a_calibrated_grid():
         ({"star": {"mass": 1}}, "teff, logg, mh"),
         ({"snr": -1}, "positive"),
         ({"window": (6000, 6100)}, "between 5000 and 5100"),
+        ({"exclude": [(4000, 6000)]}, "exclude less"),
         ({"method": "kernel"}, "no setting"),
     ],
 )

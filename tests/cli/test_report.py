@@ -46,6 +46,8 @@ def test_a_validation_is_printed_tabulated_and_drawn():
     assert "401 pixels" in said.stdout and "S/N 20 to 50" in said.stdout
     assert fauve.read_table("v.csv")["n"][0] == 400 and page("v.html").count("<figure") == 3
     assert run("validate in.fits --grid g.h5").stdout.startswith("2 spectra with known")
+    fauve.write_spectra("bare.fits", fauve.read_spectra("in.fits"))
+    assert "--labels" in run("validate bare.fits --grid g.h5", 1).stderr
 
 
 def test_a_forecast_names_the_snr_for_a_precision():

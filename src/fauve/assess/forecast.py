@@ -178,6 +178,8 @@ def forecast(
     snrs = np.append(snr, _LADDER)
     error, rows = np.nanmean(np.abs(model)) / snrs[:, None], np.zeros(len(snrs), int)
     fits = fit_without_noise(fitter, model[rows], error, template[rows])
+    if np.isnan(fits.chi2[0]):
+        raise FauveError("too few pixels are left to fit; widen the window, or exclude less")
     seen = replace(template, flux=model, error=error[0, 0])
     wavelength, influence = Problem.of(fitter.replace(robust=False), seen).influence()
     variance = np.sum(influence**2, axis=1, keepdims=True)

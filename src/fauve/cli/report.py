@@ -40,7 +40,7 @@ def finish_report(subject: Any, page: Path | None, overwrite: bool, **settings: 
 
 
 @click.command()
-@click.argument("catalog", type=click.Path(path_type=Path))
+@click.argument("catalog", type=click.Path(dir_okay=False, path_type=Path))
 @click.option(
     "-o",
     "--output",

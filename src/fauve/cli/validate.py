@@ -62,6 +62,8 @@ def validate(
     The stars are simulated, like Gaia's by default, unless INPUT gives spectra whose parameters
     are known.
     """
+    if inputs and (options["n"] or options["snr"]):
+        raise click.UsageError("-n and --snr are for simulated stars; leave them out, or INPUT")
     from fauve.assess.validate import validate
     from fauve.catalog import check_catalog, write_catalog
 

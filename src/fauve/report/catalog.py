@@ -12,7 +12,7 @@ from fauve.jit import Array
 from fauve.report import plot
 from fauve.report.page import Page, Picture, Section, Table
 from fauve.report.plot.canvas import plane
-from fauve.report.plot.catalog import MOST_POINTS, reduced_chi2
+from fauve.report.plot.catalog import MOST_POINTS, is_clean, reduced_chi2
 from fauve.report.plot.spectra import fitted
 from fauve.result import Flag, Result
 
@@ -59,7 +59,7 @@ def _overview(result: Result) -> Parts:
     if len(result.names) < 2 or not np.isfinite(result.values).any():
         return
     x, y = plane(result.names)
-    grey = " Flagged rows are grey." if 0 < np.count_nonzero(result.flags) < len(result) else ""
+    grey = " Flagged rows are grey." if 0 < is_clean(result).sum() < len(result) else ""
     others = [name for name in result.names if name not in (x, y)]
     if len(result) > MOST_POINTS or not others:
         yield Picture.of(plot.kiel, result, caption=f"{y} against {x}.{grey}")
@@ -128,8 +128,9 @@ def _examples(result: Result, worst: bool) -> Parts:
         row, misses = int(kept["example_row"][i]), np.abs(misfits - kept["example_misfit"][i])
         if row >= len(result) or misses[row] > misses.min():  # The rows have been sorted since.
             row = int(misses.argmin())
-        heading, (name, *cells, flags) = result.select(row)._cells()
-        facts = [f"{head} = {cell}" for head, cell in zip(heading[1:], cells, strict=False)]
+        _, (name, *cells, flags) = result.select(row)._cells()
+        pairs = zip([*result.names, "chi2/dof"], cells, strict=True)
+        facts = [f"{head} = {cell}".replace(" ", "\N{NO-BREAK SPACE}") for head, cell in pairs]
         where = f" in {result.source['file'][row]}" if "file" in result.source else ""
         caption = f"{name}{where}: {', '.join(facts)}." + (f" Flags: {flags}." if flags else "")
         arrays = {name: kept[f"example_{name}"][i] for name in _EXAMPLE}

@@ -16,7 +16,7 @@ from fauve.assess.observing import (
 )
 from fauve.assess.simulate import Simulation
 from fauve.assess.validate.statistics import Validation
-from fauve.errors import FauveError
+from fauve.errors import FauveError, FileError
 from fauve.fitting.fitter import Fitter
 from fauve.formats import read_spectra
 from fauve.formats.reading import CHUNK_PIXELS
@@ -113,7 +113,13 @@ def _labelled(fitter: Fitter, source: Any, labels: Any, **reading: Any) -> Spect
     names = fitter.grid.names
     if labels is None and not isinstance(source, Spectra):
         reading["carry"] = (*reading.get("carry", ()), *(f"true_{name}" for name in names))
-    spectra = read_spectra(source, **reading)
+    try:
+        spectra = read_spectra(source, **reading)
+    except FileError as error:
+        if "'true_" not in error.cause:
+            raise
+        cause = f"it has no true values, such as true_{names[0]}; give a table of them (--labels)"
+        raise FileError(error.path, cause) from None
     columns = dict(spectra.columns)
     if labels is not None:
         known, _ = read_labels(labels, fitter.grid, spectra)
