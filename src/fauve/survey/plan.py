@@ -15,7 +15,7 @@ from fauve.formats.containers import kind_of
 
 # A task must outweigh the opening of its files and the saving of its part, yet there must be
 # enough of them to keep every worker busy to the end.
-LEAST_BYTES, MOST_BYTES = 16 << 20, 256 << 20
+LEAST_BYTES, MOST_BYTES = 32 << 20, 256 << 20
 MOST_FILES = 256
 _TASKS_WANTED = 48
 _TASKS_PER_SHARD = 4
