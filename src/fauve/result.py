@@ -220,7 +220,7 @@ class Result:
         described = self.column_units(), self.provenance(), self.attachments
         write_catalog(path, self.to_dict(), *described, overwrite=overwrite)
 
-    def _cells(self, n_rows: int = _SHOWN_ROWS) -> list[list[str]]:
+    def cells(self, n_rows: int = _SHOWN_ROWS) -> list[list[str]]:
         """Return a heading and the first rows as text."""
         heading = [f"{n} [{self.units[n]}]" if self.units.get(n) else n for n in self.names]
         cells = [["id", *heading, "chi2/dof", "flags"]]
@@ -238,7 +238,7 @@ class Result:
 
     def to_text(self, n_rows: int | None = None) -> str:
         """Return all the rows, or the first few, as a table for reading."""
-        cells = self._cells(len(self) if n_rows is None else n_rows)
+        cells = self.cells(len(self) if n_rows is None else n_rows)
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
@@ -248,7 +248,7 @@ class Result:
     def _repr_html_(self) -> str:
         rows = (
             "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row)
-            for tag, row in zip(["th"] + ["td"] * _SHOWN_ROWS, self._cells(), strict=False)
+            for tag, row in zip(["th"] + ["td"] * _SHOWN_ROWS, self.cells(), strict=False)
         )
         return f"<table><tr>{'</tr><tr>'.join(rows)}</tr></table><p>{self._footer()}</p>"
 

@@ -184,6 +184,7 @@ def test_data_of_any_resolution_and_pixels_are_fitted_rightly(fitter, rng, truth
     result = fitter.fit(spectra)
     toys.assert_calibrated(result, truth)
     assert np.mean(result.chi2 / result.dof) == pytest.approx(1, abs=0.03)
+    assert np.mean(result["snr"]) == pytest.approx(30 * spectra.flux.mean(), rel=0.03)
 
 
 def test_what_cannot_be_known_is_asked_for_by_name(spectra):

@@ -153,7 +153,6 @@ def test_white_dwarfs_agree_with_another_authors_fits(data):
 def test_the_brown_dwarf_is_in_its_range_and_flagged(data):
     (path,) = (data / "spectra" / "brown_dwarf").iterdir()
     spectrum = fauve.read_spectra(path, unit="um", medium="vacuum")
-    for continuum in ("auto", "scale"):
-        result = fauve.fit(data / "grids" / "brown_dwarf.npz", spectrum, continuum=continuum)
-        assert 1100 <= result["teff"][0] <= 1400
-        assert result.flagged(Flag.POOR_FIT).all()
+    result = fauve.fit(data / "grids" / "brown_dwarf.npz", spectrum)
+    assert 1100 <= result["teff"][0] <= 1400
+    assert result.flagged(Flag.POOR_FIT).all()

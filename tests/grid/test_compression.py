@@ -5,7 +5,7 @@ from fauve.grid.compression import compress
 from tests import toys
 
 
-@pytest.mark.parametrize("tolerance", [1e-2, 1e-3, 1e-5])
+@pytest.mark.parametrize("tolerance", [1e-2, 1e-3, 1e-5, 1e-6])
 def test_every_brightness_is_kept_within_the_tolerance(rng, tolerance):
     shapes = toys.star(toys.stars(rng, 700))
     flux = shapes * 10 ** rng.uniform(-17, 17, (700, 1))

@@ -23,8 +23,8 @@ class Population(Simulation):
     The grid must have teff, logg, mh and alpha.
     """
 
-    def _draw_stars(self, generator: np.random.Generator) -> Array:
-        n = len(stars := super()._draw_stars(generator))
+    def draw_stars(self, generator: np.random.Generator) -> Array:
+        n = len(stars := super().draw_stars(generator))
         kind = generator.choice(len(_SEQUENCES), n, p=[share for share, *_ in _SEQUENCES])
         along, place = generator.beta(1.6, 1.6, n), generator.standard_normal((2, n))
         for i, (_, knots, spreads) in enumerate(_SEQUENCES):

@@ -122,7 +122,7 @@ class Simulation:
     def _make_blocks(self, numbers: range) -> Spectra:
         generators = [np.random.default_rng([self.seed, number]) for number in numbers]
         truth = dict(
-            zip(self.ranges, np.vstack(list(map(self._draw_stars, generators))).T, strict=True)
+            zip(self.ranges, np.vstack(list(map(self.draw_stars, generators))).T, strict=True)
         )
         low, high = self.snr
         snr = low * (high / low) ** np.concatenate([g.random(_BLOCK) for g in generators])
@@ -145,7 +145,7 @@ class Simulation:
             columns={f"true_{name}": values for name, values in (truth | {"snr": snr}).items()},
         )
 
-    def _draw_stars(self, generator: np.random.Generator) -> Array:
+    def draw_stars(self, generator: np.random.Generator) -> Array:
         low, high = np.transpose(list(self.ranges.values()))
         points, unplaced = np.empty((_BLOCK, len(low))), np.arange(_BLOCK)
         for _ in range(_MOST_REDRAWS):

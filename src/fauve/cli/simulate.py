@@ -1,5 +1,6 @@
 """`fauve simulate`."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -7,9 +8,28 @@ import click
 
 from fauve.cli.console import announcing_compilation, count, long_progress, say
 from fauve.cli.fitting import fitting_option, named, parser, span
-from fauve.cli.reading import POSITIVE
+from fauve.cli.reading import POSITIVE, Command
 
 _COUNT = click.IntRange(1)
+
+
+def population_options(snr: str) -> Callable[[Command], Command]:
+    """Add `snr` and `stars`, which say what to simulate. The help names `snr` as the default."""
+    noise = click.option(
+        "--snr",
+        callback=parser(span),
+        metavar="S/N|LOW,HIGH",
+        help=f"In each pixel. A range is drawn uniformly in its logarithm. [default: {snr}]",
+    )
+    stars = click.option(
+        "--stars",
+        callback=named(span),
+        multiple=True,
+        metavar="NAME=VALUE|NAME=LOW,HIGH",
+        help="For a parameter of the grid, rv, vsini or broadening. Repeatable. "
+        "[default: the whole grid, at rest]",
+    )
+    return lambda command: noise(stars(command))
 
 
 @click.command()
@@ -22,21 +42,7 @@ _COUNT = click.IntRange(1)
 )
 @click.option("-n", "--count", "n", type=_COUNT, default=1000, help="Of stars. [default: 1000]")
 @fitting_option("grid")
-@click.option(
-    "--snr",
-    default="50",
-    callback=parser(span),
-    metavar="S/N|LOW,HIGH",
-    help="In each pixel. A range is drawn uniformly in its logarithm. [default: 50]",
-)
-@click.option(
-    "--stars",
-    callback=named(span),
-    multiple=True,
-    metavar="NAME=VALUE|NAME=LOW,HIGH",
-    help="For a parameter of the grid, rv, vsini or broadening. Repeatable. "
-    "[default: the whole grid, at rest]",
-)
+@population_options(snr="50")
 @click.option("--pixels", type=int, help="In each spectrum. Gaia DR3 has 2401. [default: 961]")
 @click.option("--resolution", type=POSITIVE, metavar="R", help="[default: Gaia's 11500]")
 @click.option("--like", type=click.Path(), help="A spectrum whose instrument to copy instead.")
@@ -67,7 +73,8 @@ def simulate(
     models = read_grid(grid or "rvs")
     template = next(iter_spectra(like, stop=1)) if like else instrument(models, pixels, resolution)
     with announcing_compilation(), long_progress("Simulating") as progress:
-        simulation = Simulation(models, like=template, **settings)
+        given = {name: value for name, value in settings.items() if value is not None}
+        simulation = Simulation(models, like=template, **given)
         paths = simulation.write(output, n, per_file, overwrite=overwrite, progress=progress)
     where = paths[0] if len(paths) == 1 else f"{len(paths):,} files, {paths[0]} to {paths[-1].name}"
     say(f"Wrote {count(n, 'spectrum', 'spectra')} to {where}")

@@ -6,10 +6,11 @@ from typing import Any
 import click
 
 from fauve.cli.console import announcing_compilation, long_progress, say
-from fauve.cli.fitting import fitting_options, named, parser, span
+from fauve.cli.fitting import fitting_options
 from fauve.cli.forecast import instrument_options
 from fauve.cli.reading import reading_options
 from fauve.cli.report import check_report, finish_report, report_option
+from fauve.cli.simulate import population_options
 
 
 @click.command()
@@ -23,20 +24,7 @@ from fauve.cli.report import check_report, finish_report, report_option
 @click.option(
     "-n", "--count", "n", type=click.IntRange(1), help="Of stars to simulate. [default: 10000]"
 )
-@click.option(
-    "--snr",
-    callback=parser(span),
-    metavar="S/N|LOW,HIGH",
-    help="In each pixel. A range is drawn uniformly in its logarithm. [default: 10,200]",
-)
-@click.option(
-    "--stars",
-    callback=named(span),
-    multiple=True,
-    metavar="NAME=VALUE|NAME=LOW,HIGH",
-    help="For a parameter of the grid, rv, vsini or broadening. Repeatable. "
-    "[default: the whole grid]",
-)
+@population_options(snr="10,200")
 @instrument_options
 @click.option(
     "-o",

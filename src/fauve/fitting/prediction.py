@@ -35,7 +35,7 @@ def predict(instruments: Instruments, points: Any, like: Spectra) -> Array:
     if not np.isfinite(values).all():
         raise FauveError(f"{', '.join(extras)} must be finite; drop the rows that are not")
     like = complete(like if len(like) == len(values) else like[:1], grid)
-    like = replace(like, error=None, mask=None, error_known=None, correlation=None)
+    like = replace(like, error=1.0, mask=None, error_known=None, correlation=None)
     sharpened = _sharpened(grid, like)
     instruments = (
         instruments.with_options(options) if sharpened is grid else Instruments(sharpened, options)

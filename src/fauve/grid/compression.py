@@ -85,8 +85,12 @@ def _extend(
         return basis, missed
     power, mixtures = np.linalg.eigh(residuals @ residuals.T)
     needed = np.cumsum(power) > allowed / 2
-    new = mixtures[:, needed].T @ residuals / np.sqrt(power[needed])[:, None]
-    return np.vstack([basis, new - (new @ basis.T) @ basis]), max(float(power[~needed].sum()), 0)
+    new = mixtures[:, needed].T @ residuals
+    # Weak directions are mostly rounding error, and one pass would leave them leaning on the basis.
+    for _ in range(2):
+        new = np.linalg.qr((new - (new @ basis.T) @ basis).T)[0].T
+    new = new[: basis.shape[1] - len(basis)]
+    return np.vstack([basis, new]), max(float(power[~needed].sum()), 0)
 
 
 def truncate(factors: Factors, tolerance: float, most: int | None = None) -> Factors:

@@ -128,7 +128,7 @@ def _examples(result: Result, worst: bool) -> Parts:
         row, misses = int(kept["example_row"][i]), np.abs(misfits - kept["example_misfit"][i])
         if row >= len(result) or misses[row] > misses.min():  # The rows have been sorted since.
             row = int(misses.argmin())
-        _, (name, *cells, flags) = result.select(row)._cells()
+        _, (name, *cells, flags) = result.select(row).cells()
         pairs = zip([*result.names, "chi2/dof"], cells, strict=True)
         facts = [f"{head} = {cell}".replace(" ", "\N{NO-BREAK SPACE}") for head, cell in pairs]
         where = f" in {result.source['file'][row]}" if "file" in result.source else ""
@@ -143,7 +143,7 @@ def _rows(result: Result) -> Parts:
         yield f"The {_WORST_ROWS} with the highest chi-square for each degree of freedom."
         rows = np.argsort(-reduced_chi2(result), kind="stable")[:_WORST_ROWS]
     if len(rows):
-        heading, *cells = result.select(rows)._cells(len(rows))
+        heading, *cells = result.select(rows).cells(len(rows))
         if "id" not in result.source:
             cells = [[str(row), *rest] for row, (_, *rest) in zip(rows, cells, strict=True)]
         yield Table([heading, *cells], words=(0, len(heading) - 1))

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fauve.exponential import bell
 from fauve.jit import Array, kernel, step
 
 STENCIL = 8
@@ -74,10 +75,11 @@ def _fill_taps(
 
 @step
 def _gaussian(old: Array, spacing: Array, centre: float, sigma: float, taps: Array) -> None:
-    total = 0.0
+    total, per_sigma = np.float32(0), 1 / sigma
     for j in range(len(taps)):
-        distance = (old[j] - centre) / sigma
-        taps[j] = spacing[j] * np.exp(-0.5 * distance**2) if abs(distance) < REACH else 0.0
+        distance = np.float32((old[j] - centre) * per_sigma)
+        height = np.float32(spacing[j] * per_sigma) * bell(np.float32(-0.5) * distance * distance)
+        taps[j] = height if abs(distance) < np.float32(REACH) else np.float32(0)
         total += taps[j]
     for j in range(len(taps)):
         taps[j] /= total

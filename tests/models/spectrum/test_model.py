@@ -124,7 +124,7 @@ def test_smoothed_data_state_the_noise_that_they_have(rng, lags):
     axis, error = np.arange(600.0), np.tile(np.linspace(1, 3, 600), (2000, 1))
     flux = error * draw_noise(rng, error.shape, np.array(lags))
     flux[:, 300:340] = np.nan
-    smooth, stated, new_lags = degrade(
+    smooth, stated, new_lags, _ = degrade(
         flux, error, axis, 0 * axis + 3, 0 * axis + 5, 5, np.array([lags])
     )
     assert np.isnan(smooth[:, 60:68]).all()

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from fauve.exponential import bell
 from fauve.jit import Array, aligned, step
-from fauve.models.gaussian.pixels import bell, f32
+from fauve.models.gaussian.pixels import f32
 from fauve.models.gaussian.stamps import Stamps
 
 # The variance that a 3 x 3 box adds, and the area above half maximum for a variance of 1.

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from fauve.exponential import bell
 from fauve.jit import Array, step
-from fauve.models.gaussian.pixels import Frame, bell, f32
+from fauve.models.gaussian.pixels import Frame, f32
 
 MOST_PIXELS = 10_000
 """Beyond this, a float32 sum rounds chi-square by as much as the search's tolerance."""

@@ -8,22 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fauve.jit import Array, ordered_step, step
+from fauve.exponential import bell
+from fauve.jit import Array, step
 
 f32 = np.float32
-
-# The exponent is cut off here, where a Gaussian is 1e-9 of its peak, in units of log 2. Squares of
-# much smaller numbers are subnormal, and those take a hundred times as long.
-_LOWEST_POWER = f32(-30)
-_LOG2_E = f32(1 / math.log(2))
-
-# 2^t for |t| <= 1/2, good to 1e-7.
-_C0, _C1, _C2, _C3, _C4, _C5 = map(
-    f32,
-    np.polynomial.Chebyshev.interpolate(np.exp2, 5, (-0.5, 0.5))
-    .convert(kind=np.polynomial.Polynomial)
-    .coef,
-)
 
 
 class Frame(NamedTuple):
@@ -40,17 +28,6 @@ class Frame(NamedTuple):
     per_first: Any
     per_second: Any
     twist: Any
-
-
-@ordered_step
-def bell(exponent: float) -> float:
-    """Return exp(exponent) for an exponent of 0 or less, in operations that vectorise."""
-    power = exponent * _LOG2_E
-    power = power if power > _LOWEST_POWER else _LOWEST_POWER
-    whole = np.rint(power)
-    t = power - whole
-    fraction = _C0 + t * (_C1 + t * (_C2 + t * (_C3 + t * (_C4 + t * _C5))))
-    return fraction * np.int32((np.int32(whole) + 127) << 23).view(np.float32)
 
 
 @step

@@ -1,5 +1,7 @@
 """Smooth data that are sharper than the models, and carry their noise along."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from fauve.jit import Array, kernel, step
@@ -17,6 +19,21 @@ _NOISIEST = 20.0
 MOST_LAGS = 16
 
 
+class Smoothed(NamedTuple):
+    """n spectra after smoothing.
+
+    Attributes:
+        flux, error: (n, pixels), with NaN flux where too much was missing.
+        lags: (n or 1, MOST_LAGS) the correlation of the noise.
+        quietening: (n or 1, 1) the new errors over the old.
+    """
+
+    flux: Array
+    error: Array
+    lags: Array
+    quietening: Array
+
+
 def to_models_width(
     flux: Array,
     error: Array,
@@ -25,7 +42,7 @@ def to_models_width(
     lags: Array,
     stride: int,
     prepared: PreparedGrid,
-) -> tuple[Array, Array, Array]:
+) -> Smoothed:
     """Smooth the data to the models' resolution: all at once, or each by its own kernel."""
     grid, medium = prepared.grid, prepared.setup.medium
     wanted = sharpest_width(grid, medium, axis)
@@ -36,21 +53,19 @@ def to_models_width(
         return degrade(flux, error, axis[0], width[0], wanted[0], stride, lags)
     axis, width, wanted = np.broadcast_arrays(axis, width, wanted, flux)[:3]
     lags = np.broadcast_to(lags, (len(flux), lags.shape[1]))
-    smooth = np.full((2, *flux[:, ::stride].shape), np.nan)
-    new_lags = []
+    shapes = flux[:, ::stride].shape, (len(flux), MOST_LAGS), (len(flux), 1)
+    smoothed = Smoothed(*(np.full(shape, np.nan) for shape in (shapes[0], *shapes)))
     for i, size in enumerate(np.isfinite(axis).sum(axis=1)):
-        row, kept = np.s_[i : i + 1, :size], -(-size // stride)
-        *both, lag = degrade(
-            flux[row], error[row], axis[row][0], width[row][0], wanted[row][0], stride, lags[[i]]
-        )
-        smooth[:, i, :kept] = np.vstack(both)
-        new_lags.append(lag)
-    return smooth[0], smooth[1], np.vstack(new_lags)
+        instrument = axis[i, :size], width[i, :size], wanted[i, :size]
+        one = degrade(flux[[i], :size], error[[i], :size], *instrument, stride, lags[[i]])
+        for whole, part in zip(smoothed, one, strict=True):
+            whole[i, : part.shape[1]] = part
+    return smoothed
 
 
 def degrade(
     flux: Array, error: Array, axis: Array, own: Array, wanted: Array, stride: int, lags: Array
-) -> tuple[Array, Array, Array]:
+) -> Smoothed:
     """Smooth spectra that share their pixels, and keep one pixel in `stride`.
 
     Args:
@@ -58,9 +73,6 @@ def degrade(
         axis: (p,) ln(wavelength).
         own, wanted: (p,) line widths.
         lags: (n or 1, lags) correlation of the noise.
-
-    Returns:
-        The new flux and error, and the new noise's correlation as (n or 1, MOST_LAGS).
     """
     sigma = np.sqrt(np.fmax(wanted**2 - own**2, 0))[::stride]
     smooth = resampling(axis, axis[::stride], sigma)
@@ -73,7 +85,8 @@ def degrade(
     cut_short = np.minimum(axis[::stride] - axis[0], axis[-1] - axis[::stride]) < 2 * sigma
     unsound = cut_short | (Resampling(smooth.first, np.abs(smooth.taps))(missing) > _MOST_MISSING)
     new_flux = np.where(unsound, np.nan, smooth(filled))
-    return new_flux * unit, np.sqrt(new_variance) * unit, new_lags
+    quietening = np.sqrt(gain * np.sum(smooth.taps[len(sigma) // 2] ** 2))
+    return Smoothed(new_flux * unit, np.sqrt(new_variance) * unit, new_lags, quietening)
 
 
 def _propagate(taps: Array, stride: int, lags: Array) -> tuple[Array, Array]:

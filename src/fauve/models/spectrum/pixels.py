@@ -23,7 +23,7 @@ class Pixels:
         base_weight: (n, w) 1 / error, or 0 for a bad pixel. It is divided by sqrt(`inflation`).
         root_weight: (n, w) the same for the pixels in use, which the fit may narrow down.
         scale: (n,) the flux that is 1 here.
-        snr: (n,) the mean of flux / error.
+        snr: (n,) the mean of flux / error, before any smoothing.
         count: (n,) pixels in use.
         known: (n,) whether the errors were given.
         noise_share: (n,) of the pixels' variance. The rest is a calibration's scatter.
@@ -68,8 +68,10 @@ def load(arm: Spectra, window: Window, prepared: PreparedGrid) -> Pixels:
     lags = np.zeros((1, 0)) if arm.correlation is None else np.atleast_2d(arm.correlation)
     axis = np.log(wavelength)
     width = _cut(arm.line_width(), window) if window.stride or has_own_width(arm) else None
+    quietening = np.ones((1, 1))
     if width is not None and window.stride:
-        flux, error, lags = to_models_width(flux, error, axis, width, lags, window.stride, prepared)
+        smoothed = to_models_width(flux, error, axis, width, lags, window.stride, prepared)
+        flux, error, lags, quietening = smoothed
         wavelength, axis, width = (a[:, :: window.stride] for a in (wavelength, axis, width))
     if arm.barycentric is not None:
         axis = axis + doppler(arm.barycentric)
@@ -95,7 +97,7 @@ def load(arm: Spectra, window: Window, prepared: PreparedGrid) -> Pixels:
         base_weight=cleaned.weight,
         root_weight=cleaned.weight,
         scale=cleaned.scale,
-        snr=cleaned.snr,
+        snr=cleaned.snr * quietening[:, 0],
         count=cleaned.n_used,
         known=known,
         noise_share=noise_share,

@@ -45,7 +45,7 @@ def spectrum(spectra: Any, result: Result, row: int = 0, *, ax: Any = None) -> A
     wavelength = None if star.wavelength is None else np.ravel(star.wavelength)
     arrays = {name: fit.arrays[name][0] for name in ("model", "residuals", "pulls")}
     axes = fitted(wavelength, star.flux[0], **arrays, ax=ax)
-    _, (name, *cells, flags) = fit._cells()
+    _, (name, *cells, flags) = fit.cells()
     values = [f"{label(n, fit.units)} = {cell}" for n, cell in zip(fit.names, cells, strict=False)]
     lines = ["     ".join(values[i : i + _IN_A_LINE]) for i in range(0, len(values), _IN_A_LINE)]
     heading = literal(name) + (f" ({flags})" if flags else "")
