@@ -11,6 +11,7 @@ import click
 from fauve.cli.progress_bar import progress_bar
 
 _SECONDS_BETWEEN_LINES = 60
+_STEPS = 1_000_000
 
 
 def say(line: str) -> None:
@@ -56,7 +57,8 @@ def long_progress(what: str) -> Iterator[Callable[[int, int | None], None]]:
         if sys.stderr.isatty() and not draw and done != total:
             draw = stack.enter_context(progress_bar(what))
         if draw:
-            draw(done, total)
+            # The bar forgets its speed whenever its total changes, as an estimate does.
+            draw(*((done * _STEPS // total, _STEPS) if total else (0, None)))
         elif time.monotonic() > last_line + _SECONDS_BETWEEN_LINES:
             last_line = time.monotonic()
             say(f"{what}: {done:,}" + (f" of about {total:,}" if total else ""))
