@@ -6,6 +6,9 @@ from pathlib import Path
 import matplotlib
 import pytest
 
+import fauve
+from fauve.cli import main
+
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 
@@ -33,3 +36,9 @@ def test_links_within_the_manual_resolve(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_interface_page_names_everything_public():
+    page = (ROOT / "docs" / "interface.md").read_text("utf-8")
+    assert [name for name in fauve.__all__ if f"`{name}" not in page] == []
+    assert [name for name in main.commands if f"`fauve {name}" not in page] == []

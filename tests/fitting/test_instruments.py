@@ -139,7 +139,7 @@ def test_the_continuum_suits_a_whole_optical_spectrum(data, rng):
 
 def test_white_dwarfs_agree_with_another_authors_fits(data):
     folder = data / "spectra" / "white_dwarfs"
-    for name, teff, _, logg, *_ in np.loadtxt(folder / "fitting.dat", str):
+    for name, teff, _, logg, *_ in np.genfromtxt(folder / "fitting.dat", str):
         wavelength, flux, ivar = np.loadtxt(folder / f"{name}.spec").T[:3]
         error = np.where(ivar > 0, ivar, np.nan) ** -0.5
         spectrum = fauve.Spectra(

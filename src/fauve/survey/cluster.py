@@ -16,7 +16,7 @@ from fauve.version import __version__
 try:
     import distributed
 except ImportError:
-    raise FauveError("a cluster needs Dask; install it with pip install 'fauve[dask]'") from None
+    raise FauveError("a cluster needs Dask; pip install 'dask[distributed]'") from None
 
 CONNECTION_SECONDS = 10
 
