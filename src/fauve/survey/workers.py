@@ -1,17 +1,13 @@
 """Give out tasks to threads, processes or a cluster, and collect their parts as they finish."""
 
-import os
-import signal
 import threading
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
-from fauve.errors import FauveError
 from fauve.survey.job import Job, Order
 from fauve.survey.part import Part
 from fauve.survey.plan import Task, is_small
@@ -22,6 +18,9 @@ Events = SimpleQueue[Any]
 # Opening a file is Python's work, which threads cannot share. A process of its own costs as much
 # to start as about this many files.
 FILES_PER_PROCESS = 1500
+
+# Threads that read files of fewer bytes than this only get in each other's way, so one reads them.
+_SMALL_FILE = 200_000
 
 _PARTS_WAITING = 4
 _PATIENCE = 1.0
@@ -93,11 +92,13 @@ def _local_crew(job: Job, tasks: Sequence[Task], events: Events) -> AbstractCont
     n_processes = min(job.fitter.threads, n_files // FILES_PER_PROCESS)
     if n_processes > 1:
         return _processes(job, n_processes)
-    return _threads(job, sum(task.size for task in tasks), events)
+    total = sum(task.size for task in tasks)
+    n_at_once = 1 if total < _SMALL_FILE * n_files else job.fitter.threads
+    return _threads(job, n_at_once, total, events)
 
 
 @contextmanager
-def _threads(job: Job, total: int, events: Events) -> Iterator[Crew]:
+def _threads(job: Job, n_at_once: int, total: int, events: Events) -> Iterator[Crew]:
     n_threads, stopping = job.fitter.threads, threading.Event()
     room = threading.Semaphore(_PARTS_WAITING)
     with_threads = cache(job.with_threads)
@@ -109,15 +110,15 @@ def _threads(job: Job, total: int, events: Events) -> Iterator[Crew]:
 
     def work(order: Order) -> list[Part]:
         # A task that is much of the whole run takes as much of the threads.
-        threads = -(-n_threads * order.task.size // total)
+        threads = max(n_threads // n_at_once, -(-n_threads * order.task.size // total))
         for part in with_threads(threads).parts(order, tick, overlap=True):
             room.acquire()
             events.put(part)
         return []
 
-    pool = ThreadPoolExecutor(n_threads, thread_name_prefix="fauve-task")
+    pool = ThreadPoolExecutor(n_at_once, thread_name_prefix="fauve-task")
     try:
-        yield Crew(lambda order: pool.submit(work, order), lambda: n_threads, room.release)
+        yield Crew(lambda order: pool.submit(work, order), lambda: n_at_once, room.release)
     finally:
         stopping.set()
         room.release(2 * n_threads)
@@ -125,41 +126,8 @@ def _threads(job: Job, total: int, events: Events) -> Iterator[Crew]:
 
 
 @contextmanager
-def _processes(job: Job, n_processes: int) -> Iterator[Crew]:
-    # Unlike the standard pool, loky neither forks a process that has threads nor reruns a script.
-    from loky import ProcessPoolExecutor
+def _processes(job: Job, count: int) -> Iterator[Crew]:
+    from fauve.survey.processes import in_processes
 
-    job = job.with_threads(job.fitter.threads // n_processes)
-    pool = ProcessPoolExecutor(n_processes, initializer=_join_crew, initargs=(job, os.getpid()))
-
-    def submit(order: Order) -> Future[list[Part]]:
-        return pool.submit(_work_in_process, order)
-
-    try:
-        yield Crew(submit, lambda: n_processes)
-    except BrokenExecutor:
-        raise FauveError(
-            "a worker was killed, perhaps for lack of memory; run again, with fewer --threads"
-        ) from None
-    finally:
-        pool.shutdown(kill_workers=True)
-
-
-_job_of_process: Job
-
-
-def _join_crew(job: Job, parent: int) -> None:
-    global _job_of_process
-    _job_of_process = job
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-
-    def end_with_parent() -> None:
-        while os.getppid() == parent:
-            time.sleep(_PATIENCE)
-        os._exit(1)
-
-    threading.Thread(target=end_with_parent, daemon=True).start()
-
-
-def _work_in_process(order: Order) -> list[Part]:
-    return list(_job_of_process.parts(order))
+    with in_processes(job, count) as submit:
+        yield Crew(submit, lambda: count)
