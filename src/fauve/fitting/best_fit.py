@@ -22,7 +22,9 @@ def best_fit(
 
     The model is NaN where the grid does not reach, and the others wherever a pixel was not used.
     Where the data were smoothed for the fit, all three are at that lower resolution.
+    This is the last use of the model, whose ripples it sets to zero.
     """
+    parameters = _without_ripples(model, parameters)
     arrays = {name: np.full(spectra.flux.shape, np.nan) for name in wanted}
     for i, (arm, window) in enumerate(zip(model.arms, windows, strict=True)):
         fitted = model.predict(i, np.arange(model.n_rows), parameters)
@@ -31,6 +33,18 @@ def best_fit(
                 _derive(name, fitted, arm), window, arrays[name][:, spectra.arm_slices[window.arm]]
             )
     return arrays
+
+
+def _without_ripples(model: SpectrumModel, parameters: Array) -> Array:
+    """Refit the continuum as if there were no ripples, since they let it drift from the data."""
+    if model.options.continuum == "scale" or not any(len(a.ripples.gains) for a in model.arms):
+        return parameters
+    rows, parameters = np.arange(model.n_rows), parameters.copy()
+    for arm in model.arms:
+        arm.ripples.sizes[:] = 0
+        arm.ripples.update(rows)
+    model.fit_continuum(rows, parameters)
+    return parameters
 
 
 def _derive(name: str, fitted: Array, arm: Arm) -> Array:

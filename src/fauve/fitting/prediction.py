@@ -1,6 +1,7 @@
 """Models at given parameters, as an instrument would see them."""
 
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,6 @@ import numpy as np
 from fauve.errors import FauveError
 from fauve.fitting.best_fit import best_fit
 from fauve.fitting.settings import VELOCITIES
-from fauve.grid import Grid
 from fauve.jit import Array
 from fauve.models.spectrum.instrument import Instruments
 from fauve.models.spectrum.options import LARGEST_BROADENING, Options
@@ -36,15 +36,12 @@ def predict(instruments: Instruments, points: Any, like: Spectra) -> Array:
         raise FauveError(f"{', '.join(extras)} must be finite; drop the rows that are not")
     like = complete(like if len(like) == len(values) else like[:1], grid)
     like = replace(like, error=1.0, mask=None, error_known=None, correlation=None)
-    sharpened = _sharpened(grid, like)
-    instruments = (
-        instruments.with_options(options) if sharpened is grid else Instruments(sharpened, options)
-    )
+    instruments = _sharp_enough(instruments, like).with_options(options)
 
     models = np.full((len(values), like.n_pixels), np.nan)
     for block in split(len(values), max(_BLOCK_PIXELS // like.n_pixels, 1), 1):
         spectra = like[np.arange(block.start, block.stop) % len(like)]
-        for rows, windows in group(spectra, sharpened, options):
+        for rows, windows in group(spectra, instruments.grid, options):
             if windows:
                 model = instruments.model(spectra[rows], windows)
                 parameters = np.zeros((len(rows), model.size))
@@ -57,25 +54,31 @@ def predict(instruments: Instruments, points: Any, like: Spectra) -> Array:
     return models
 
 
-def _sharpened(grid: Grid, like: Spectra) -> Grid:
-    """Return the grid with its correction deconvolved as far as the data are sharper than it.
+def _sharp_enough(instruments: Instruments, like: Spectra) -> Instruments:
+    grid = instruments.grid
+    if grid.calibration is None:
+        return instruments
+    stated = np.fmin.reduce(like.line_width(), axis=None)
+    wanted = float(np.nan_to_num(stated, nan=grid.line_width().min()))
+    is_sharper = wanted < 0.98 * grid.calibration.line_width.max()
+    return _sharpened(instruments, wanted) if is_sharper else instruments
+
+
+@lru_cache(maxsize=2)
+def _sharpened(instruments: Instruments, wanted: float) -> Instruments:
+    """Deconvolve a calibration's correction to a line width that is finer than its own.
 
     A fit smooths such data to the calibration's resolution, and so finds the correction again.
     """
-    if (calibration := grid.calibration) is None:
-        return grid
+    grid, calibration = instruments.grid, instruments.grid.calibration
+    assert calibration is not None
     axis, width = np.log(calibration.wavelength), calibration.line_width
-    wanted = np.nan_to_num(
-        np.fmin.reduce(like.line_width(), axis=None), nan=grid.line_width().min()
-    )
-    if wanted > 0.98 * width.max():
-        return grid
     smooth = resampling(axis, axis, np.sqrt(np.maximum(width**2 - wanted**2, 0)))
     correction = calibration.correction.copy()
     for _ in range(_DECONVOLUTION_STEPS):
         correction += calibration.correction - smooth(correction)
     changes = {"correction": correction, "line_width": np.minimum(width, wanted), "sharpness": 1.0}
-    return grid.with_calibration(replace(calibration, **changes))
+    return Instruments(grid.with_calibration(replace(calibration, **changes)), instruments.options)
 
 
 def _options(fitted: Options, points: Any, names: list[str]) -> Options:

@@ -94,12 +94,17 @@ class Match:
     Attributes:
         rows: (n_spectra,) the table's row, or -1 where it has none.
         missing: the ids or files of the spectra that have no row.
-        unused: the ids or files of the rows that no spectrum has.
+        keys: the ids or files of all the table's rows.
     """
 
     rows: NDArray[np.intp]
     missing: NDArray[np.str_]
-    unused: NDArray[np.str_]
+    keys: NDArray[np.str_]
+
+    @property
+    def unused(self) -> NDArray[np.str_]:
+        """The ids or files of the rows that no spectrum has."""
+        return np.delete(self.keys, self.rows[self.found])
 
     @property
     def found(self) -> NDArray[np.bool_]:
@@ -154,7 +159,7 @@ class RowIndex:
                 f"{self.table.source} has several rows for "
                 f"{_examples(np.unique(keys[rows < -1]))}; keep one of each"
             )
-        return Match(rows, keys[rows < 0], np.delete(self.table[name], rows[rows >= 0]))
+        return Match(rows, keys[rows < 0], self.table[name])
 
     def _find(self, name: str, keys: Any) -> NDArray[np.intp]:
         """Return the row of each key: -1 if there is none, and -2 if there are several."""

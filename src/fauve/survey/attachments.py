@@ -60,7 +60,7 @@ def _refit(fitter: Fitter, sample: Sample) -> list[dict[str, Any]]:
     quickest = {"profile": False, "keep_path": False, "optimiser": "lm", "steps": None}
     fitter = fitter.replace(keep_model=True, threads=1, **quickest)
     stars = {}
-    for rows, spectra in batches([spectra for _, spectra in sample.blocks]):
+    for rows, spectra in batches([spectra for _, spectra in sample.blocks], moving=False):
         result, spectra = fitter.fit(spectra), complete(spectra, fitter.grid)
         arrays = {"wavelength": spectra.wavelength, "flux": spectra.flux}
         arrays = {name: np.broadcast_to(a, spectra.flux.shape) for name, a in arrays.items()}

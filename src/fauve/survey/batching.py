@@ -9,26 +9,35 @@ from fauve.jit import Array
 from fauve.spectra import Spectra, concatenate
 
 
-def batches(chunks: Sequence[Spectra]) -> Iterator[tuple[Array, Spectra]]:
-    """Yield each layout's spectra, with their rows in `chunks` taken end to end."""
+def batches(chunks: Sequence[Spectra], moving: bool) -> Iterator[tuple[Array, Spectra]]:
+    """Yield each layout's spectra, with their rows in `chunks` taken end to end.
+
+    Where a velocity is fitted, as `moving` says, the spectra need not share their pixels.
+    """
     alike: dict[Hashable, list[int]] = {}
     for i, chunk in enumerate(chunks):
-        alike.setdefault(_layout(chunk), []).append(i)
+        alike.setdefault(_layout(chunk, moving), []).append(i)
     ends = np.cumsum([0, *map(len, chunks)])
     for members in alike.values():
         rows = np.concatenate([np.arange(ends[i], ends[i + 1]) for i in members])
         yield rows, concatenate([chunks[i] for i in members])
 
 
-def _layout(spectra: Spectra) -> Hashable:
-    instrument = spectra.wavelength, spectra.resolution, spectra.fwhm, spectra.correlation
+def _layout(spectra: Spectra, moving: bool) -> Hashable:
+    width = spectra.resolution if spectra.fwhm is None else spectra.fwhm
+    # Spectra that leave something unsaid are understood only on the grid's own pixels.
+    stated = all(fact is not None for fact in (spectra.wavelength, spectra.medium, width))
+    pixels: Hashable = spectra.arms, _shared(spectra.wavelength), _shared(width)
+    if moving and stated and width.ndim != 1:
+        pixels = len(spectra.arms), width.ndim or width.tobytes()
     return (
-        spectra.flux.dtype,
+        pixels,
+        spectra.fwhm is None,
         spectra.medium,
-        spectra.arms,
+        spectra.flux.dtype,
         None if spectra.error is None else spectra.error.dtype,
         spectra.barycentric is None,
-        *map(_shared, instrument),
+        _shared(spectra.correlation),
         *((name, column.dtype.kind) for name, column in spectra.columns.items()),
     )
 

@@ -124,7 +124,7 @@ def _keep_freed_memory() -> None:
 
 def _fit(fitter: Fitter, chunks: list[Spectra], order: Order, first: int) -> Part:
     parts, places = [], []
-    for rows, spectra in batches(chunks):
+    for rows, spectra in batches(chunks, bool(fitter.options.velocities)):
         try:
             result, miss = fitter.fit(spectra), ""
         except NoOverlapError as error:

@@ -24,8 +24,8 @@ class Smoothed(NamedTuple):
 
     Attributes:
         flux, error: (n, pixels), with NaN flux where too much was missing.
-        lags: (n or 1, MOST_LAGS) the correlation of the noise.
-        quietening: (n or 1, 1) the new errors over the old.
+        lags: (n, MOST_LAGS) the correlation of the noise.
+        quietening: (n, 1) the new errors over the old.
     """
 
     flux: Array
@@ -49,17 +49,16 @@ def to_models_width(
     unstated = sharpest_width(grid.with_calibration(None), medium, axis)
     width = np.where(np.isnan(width), np.fmin(unstated, wanted), width)
     error = np.broadcast_to(error, flux.shape)
-    if len(axis) == len(width) == 1 and np.isfinite(axis).all():
-        return degrade(flux, error, axis[0], width[0], wanted[0], stride, lags)
-    axis, width, wanted = np.broadcast_arrays(axis, width, wanted, flux)[:3]
-    lags = np.broadcast_to(lags, (len(flux), lags.shape[1]))
+    axis, width, wanted = np.broadcast_arrays(axis, width, wanted)
     shapes = flux[:, ::stride].shape, (len(flux), MOST_LAGS), (len(flux), 1)
     smoothed = Smoothed(*(np.full(shape, np.nan) for shape in (shapes[0], *shapes)))
     for i, size in enumerate(np.isfinite(axis).sum(axis=1)):
+        rows = slice(None) if len(axis) == 1 else slice(i, i + 1)
         instrument = axis[i, :size], width[i, :size], wanted[i, :size]
-        one = degrade(flux[[i], :size], error[[i], :size], *instrument, stride, lags[[i]])
-        for whole, part in zip(smoothed, one, strict=True):
-            whole[i, : part.shape[1]] = part
+        own_lags = lags if len(lags) == 1 else lags[rows]
+        some = degrade(flux[rows, :size], error[rows, :size], *instrument, stride, own_lags)
+        for whole, part in zip(smoothed, some, strict=True):
+            whole[rows, : part.shape[1]] = part
     return smoothed
 
 

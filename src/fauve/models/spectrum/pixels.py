@@ -124,8 +124,10 @@ def _cut(array: Array, window: Window) -> Array:
     first, width = window.first, window.width
     if array.shape[1] == 1:
         return array
-    if len(first) == 1 and first[0] + width <= array.shape[1]:
-        return array[:, first[0] : first[0] + width]
+    if len(first) == 1:
+        taken = array[:, first[0] : first[0] + width]
+        lacking = ((0, 0), (0, width - taken.shape[1]))
+        return taken if taken.shape[1] == width else np.pad(taken, lacking, constant_values=np.nan)
     filled = np.full((len(array), array.shape[1] + width), np.nan, array.dtype)
     filled[:, : array.shape[1]] = array
     runs = np.lib.stride_tricks.sliding_window_view(filled, width, axis=1)

@@ -199,7 +199,7 @@ def _describe(arm: Spectra, grid: Grid, options: Options) -> tuple[Array, Array]
     if not _is_direct(arm, options):
         quantum = 2 ** np.floor(np.log2(np.maximum(high - low, 1e-6) / 16))
         low, high = np.floor(low / quantum) * quantum, np.ceil(high / quantum) * quantum
-        count = padded(count, 64) if arm.wavelength.ndim == 2 else count
+        count = padded(count, 64)
     traits = np.column_stack(np.broadcast_arrays(low, high, rung, stride, count))
     return first, np.where(meets[:, None], traits, 0)
 
