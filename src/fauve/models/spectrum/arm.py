@@ -5,7 +5,6 @@ pixels. Unless those are the data's pixels, operators then broaden and shift the
 continuum and the weights. All of it happens while that spectrum's rows are in cache.
 """
 
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -88,6 +87,7 @@ class Arm:
         self.frame = np.zeros((len(pixels.flux), 2), np.float32)
         self.covered = np.tile([-np.inf, np.inf], (len(pixels.flux), 1))
         self.ripples = Ripples(prepared, pixels)
+        self._equal: EqualErrors | None = None
         self._work: dict[int, _Work] = {}
 
     def frame_continuum(self) -> None:
@@ -99,6 +99,8 @@ class Arm:
         """Return (k, r + n_local + 1, r + n_local + 1), as `Model.normal_equations` does."""
         size = coefficients.shape[1] + local.shape[1]
         systems = np.empty((len(rows), size, size))
+        if self._equal is None and EqualErrors.suits(self.prepared):
+            self._equal = EqualErrors(self.prepared, self.pixels)
         if self._equal is None or not (short := self._equal.weight[rows] > 0).any():
             return self._evaluate(rows, coefficients, local, systems=systems)
         if short.all():
@@ -106,10 +108,6 @@ class Arm:
         systems[short] = self._equal.normal_equations(rows[short], coefficients[short])
         systems[~short] = self.normal_equations(rows[~short], coefficients[~short], local[~short])
         return systems
-
-    @cached_property
-    def _equal(self) -> EqualErrors | None:
-        return EqualErrors(self.prepared, self.pixels) if EqualErrors.suits(self.prepared) else None
 
     def linearise(self, rows: Array, coefficients: Array, local: Array) -> Array:
         """Return (k, r + n_local + 1, pixels), as `Model.linearise` does."""
