@@ -19,6 +19,7 @@ from fauve.catalog import open_catalog, write_catalog
 from fauve.catalog.heading import Heading, Rows, as_columns
 from fauve.errors import FileError
 from fauve.version import __version__
+from fauve.wording import count, with_unit
 
 if TYPE_CHECKING:
     from astropy.table import Table
@@ -222,7 +223,7 @@ class Result:
 
     def cells(self, n_rows: int = _SHOWN_ROWS) -> list[list[str]]:
         """Return a heading and the first rows as text."""
-        heading = [f"{n} [{self.units[n]}]" if self.units.get(n) else n for n in self.names]
+        heading = [with_unit(name, self.units) for name in self.names]
         cells = [["id", *heading, "chi2/dof", "flags"]]
         for row in range(min(len(self), n_rows)):
             label = self.source["id"][row] if "id" in self.source else row
@@ -233,8 +234,8 @@ class Result:
 
     def _footer(self) -> str:
         shown = f", the first {_SHOWN_ROWS} shown" if len(self) > _SHOWN_ROWS else ""
-        fits = "fit" if len(self) == 1 else "fits"
-        return f"{len(self):,} {fits}, {np.count_nonzero(self.flags):,} flagged{shown}"
+        fits = count(len(self), "fit", "fits")
+        return f"{fits}, {np.count_nonzero(self.flags):,} flagged{shown}"
 
     def to_text(self, n_rows: int | None = None) -> str:
         """Return all the rows, or the first few, as a table for reading."""

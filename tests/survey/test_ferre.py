@@ -238,6 +238,14 @@ def test_the_command_names_the_keys_that_it_does_not_honour(job):
     assert second.exit_code == 1 and "--overwrite" in second.stderr
 
 
+def test_a_catalogue_of_no_known_format_is_refused_before_anything_is_written(job):
+    arguments = ["ferre", str(job.control()), "-o", str(job.folder / "a.txt")]
+    before = set(job.folder.iterdir())
+    refused = CliRunner().invoke(main, arguments)
+    assert refused.exit_code == 1 and "no format of catalogue" in refused.stderr
+    assert set(job.folder.iterdir()) == before
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
     [

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from fauve.assess.cells import Cells, aligned, number, percent, with_unit
 from fauve.assess.observing import (
     FLOOR_NOTE,
     choose_instrument,
@@ -22,6 +21,7 @@ from fauve.errors import FauveError
 from fauve.fitting.fitter import Fitter
 from fauve.jit import Array
 from fauve.result import Flag, Result
+from fauve.wording import Cells, aligned, number, percent, with_unit
 
 HIGHEST_SNR = 3000.0
 

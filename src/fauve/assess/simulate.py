@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
 from itertools import pairwise
-from numbers import Integral
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from fauve.catalog import check_output
+from fauve.checks import check_count
 from fauve.errors import FauveError
 from fauve.fitting.fitter import Fitter
 from fauve.fitting.settings import VELOCITIES
@@ -67,7 +67,7 @@ class Simulation:
         self.grid = read_grid(grid)
         self.like = _blank(instrument(self.grid) if like is None else like)
         self.snr, self.ranges = _range(snr, "snr"), _ranges(self.grid, stars or {})
-        self.seed = _whole(seed, "seed", 0)
+        self.seed = check_count("seed", seed, 0)
         if self.snr[0] <= 0:
             raise FauveError(f"snr is {snr!r}; give a positive number")
         complete(self.like, self.grid)
@@ -81,7 +81,7 @@ class Simulation:
 
     def spectra(self, stop: int, start: int = 0) -> Spectra:
         """Return stars `start` to `stop`, whose ids are their numbers."""
-        blocks = range(start // _BLOCK, -(-_whole(stop, "n", 1) // _BLOCK))
+        blocks = range(start // _BLOCK, -(-check_count("n", stop, 1) // _BLOCK))
         threads = self._fitter.threads
         shares = [blocks[share] for share in split(len(blocks), self._blocks_at_once, threads)]
         whole = concatenate(list(map_blocks(self._blocks, shares, threads)))
@@ -103,9 +103,8 @@ class Simulation:
         progress: Callable[[int, int], None] = lambda done, total: None,
     ) -> list[Path]:
         """Write n stars as `write_spectra` does, to `path` or to numbered files named after it."""
-        starts = range(
-            0, _whole(n, "n", 1), n if per_file is None else _whole(per_file, "per_file", 1)
-        )
+        n = check_count("n", n, 1)
+        starts = range(0, n, n if per_file is None else check_count("per_file", per_file, 1))
         paths = [Path(path)] if per_file is None else _numbered(Path(path), len(starts))
         for file in paths:
             check_output(file, overwrite=overwrite)
@@ -121,9 +120,8 @@ class Simulation:
 
     def _make_blocks(self, numbers: range) -> Spectra:
         generators = [np.random.default_rng([self.seed, number]) for number in numbers]
-        truth = dict(
-            zip(self.ranges, np.vstack(list(map(self.draw_stars, generators))).T, strict=True)
-        )
+        stars = np.vstack([self.draw_stars(generator) for generator in generators])
+        truth = dict(zip(self.ranges, stars.T, strict=True))
         low, high = self.snr
         snr = low * (high / low) ** np.concatenate([g.random(_BLOCK) for g in generators])
         flux = self._fitter.predict(truth, self.like).astype(np.float32)
@@ -168,7 +166,7 @@ def instrument(grid: Grid, n_pixels: int | None = None, resolution: float | None
     """
     if grid.wavelength is None:
         return Spectra(np.zeros(grid.n_pixels))
-    count = None if n_pixels is None else _whole(n_pixels, "the number of pixels", 2)
+    count = None if n_pixels is None else check_count("the number of pixels", n_pixels, 2)
     low, high = np.exp(grid_span(grid, "vacuum")) if grid.medium else (0, 0)
     # A grid that was cut to the band in air lacks an Angstrom or two of it in vacuum.
     if low < gaia.FIRST + 5 and high > gaia.LAST - 5 and high - low < 2 * (gaia.LAST - gaia.FIRST):
@@ -225,9 +223,3 @@ def _range(given: Any, name: str) -> tuple[float, float]:
     if not -np.inf < low <= high < np.inf:
         raise FauveError(f"{name} is {given!r}; give a number, or the lowest and the highest")
     return low, high
-
-
-def _whole(value: Any, name: str, least: int) -> int:
-    if not isinstance(value, Integral) or value < least:
-        raise FauveError(f"{name} is {value!r}; give a whole number of {least} or more")
-    return int(value)

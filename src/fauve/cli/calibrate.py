@@ -6,10 +6,12 @@ from typing import Any
 
 import click
 
-from fauve.cli.console import announcing_compilation, count, say
+from fauve.cli.console import announcing_compilation, say
 from fauve.cli.fitting import fitting_options
+from fauve.cli.options import output_option, overwrite_option
 from fauve.cli.reading import reading_options
 from fauve.cli.report import check_report, finish_report, report_option
+from fauve.wording import aligned, count, first_few
 
 _UNUSED = (
     *("method", "start", "vsini", "broadening", "fixed", "bounds", "priors", "per_star"),
@@ -27,15 +29,9 @@ _LISTED = 10
     metavar="TABLE",
     help="The known parameters, such as teff and teff_error, with a column id or file.",
 )
-@click.option(
-    "-o",
-    "--output",
-    required=True,
-    type=click.Path(path_type=Path),
-    help="The calibrated grid, as NAME.h5.",
-)
+@output_option("The calibrated grid, as NAME.h5.", required=True)
 @report_option
-@click.option("--overwrite", is_flag=True, help="Replace the outputs if they exist.")
+@overwrite_option
 @fitting_options(without=_UNUSED)
 @reading_options
 def calibrate(
@@ -79,13 +75,14 @@ def _summary(record: Mapping[str, Any]) -> Iterator[str]:
         causes = "no labels, labels outside the grid, or too few pixels"
         yield f"Left out {record['n_left_out']:,} with {causes}."
     if wrong := record["wrong_labels"]:
-        listed = ", ".join(wrong[:_LISTED]) + (", ..." if len(wrong) > _LISTED else "")
+        listed = first_few(wrong, _LISTED)
         yield f"Left out {len(wrong):,} whose spectra contradict their labels: {listed}."
     for name in record["unlabelled"]:
         yield f"{name} has no useful labels, so it gets a weak prior and no calibrated zero point."
-    yield f"\n{'Cross-validated':<16}" + "".join(f"{h:>22}" for h in ("scatter", "rms", "coverage"))
+    rows = [["Cross-validated", "scatter", "rms", "coverage"]]
     for name, stages in record["accuracy"].items():
         before, after = stages["before"], stages["after"]
         cells = [f"{before[key]:.3g} -> {after[key]:.3g}" for key in ("scatter", "rms")]
         cells.append(f"{before['coverage']:.0%} -> {after['coverage']:.0%}")
-        yield f"{name:<16}" + "".join(f"{cell:>22}" for cell in cells)
+        rows.append([name, *cells])
+    yield f"\n{aligned(rows)}"

@@ -8,19 +8,12 @@ from typing import Any
 
 import click
 
-from fauve.cli.progress_bar import progress_bar
-
 _SECONDS_BETWEEN_LINES = 60
 _STEPS = 1_000_000
 
 
 def say(line: str) -> None:
     click.echo(line, file=sys.stderr)  # While a bar is drawn, this is its stand-in.
-
-
-def count(n: int, one: str, many: str) -> str:
-    """Return "1 file" or "1,200 files"."""
-    return f"{n:,} {one if n == 1 else many}"
 
 
 @contextmanager
@@ -55,13 +48,25 @@ def long_progress(what: str) -> Iterator[Callable[[int, int | None], None]]:
     def update(done: int, total: int | None) -> None:
         nonlocal draw, last_line
         if sys.stderr.isatty() and not draw and done != total:
-            draw = stack.enter_context(progress_bar(what))
+            draw = stack.enter_context(_progress_bar(what))
         if draw:
             # The bar forgets its speed whenever its total changes, as an estimate does.
-            draw(*((done * _STEPS // total, _STEPS) if total else (0, None)))
+            draw(done * _STEPS // total if total else 0, _STEPS if total else None)
         elif time.monotonic() > last_line + _SECONDS_BETWEEN_LINES:
             last_line = time.monotonic()
             say(f"{what}: {done:,}" + (f" of about {total:,}" if total else ""))
 
     with ExitStack() as stack:
         yield update
+
+
+@contextmanager
+def _progress_bar(what: str) -> Iterator[Callable[[int, int | None], None]]:
+    """Yield a function of (done, total). It draws only on a terminal, and leaves nothing behind."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task(what, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

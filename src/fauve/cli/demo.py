@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from fauve.cli.console import announcing_compilation, count, long_progress
+from fauve.cli.console import announcing_compilation, long_progress
 from fauve.cli.fitting import fitting_option
+from fauve.cli.options import overwrite_option
 from fauve.cli.report import check_report, report_option
+from fauve.wording import aligned, count, with_unit
 
 if TYPE_CHECKING:
     from fauve.result import Result
@@ -36,7 +38,7 @@ _SNR = (50, 300)
 @click.option("--seed", type=int, default=0, help="[default: 0]")
 @fitting_option("threads")
 @report_option
-@click.option("--overwrite", is_flag=True, help="Replace the page if it exists.")
+@overwrite_option
 def demo(n: int, seed: int, threads: int | None, page: Path | None, overwrite: bool) -> None:
     """Simulate a survey, fit it, compare with the truth, and write a report.
 
@@ -79,7 +81,7 @@ def demo(n: int, seed: int, threads: int | None, page: Path | None, overwrite: b
         f"Fitted, with velocity, continuum and outliers, in {seconds:.2f} s: "
         f"{n / seconds:,.0f} a second on {count(fitter.threads, 'thread', 'threads')}.\n"
     )
-    click.echo("\n".join(_comparison(result)))
+    click.echo(_comparison(result))
     click.echo(
         f"\nHonest errors hold 68.3% of the truths within 1 sigma, and 95.4% within 2. "
         f"All stars count, and {(result.flags != 0).mean():.1%} are flagged.\n"
@@ -94,16 +96,15 @@ def _pages() -> Iterator[Path]:
     yield from (Path(f"fauve-demo-{number}.html") for number in itertools.count(2))
 
 
-def _comparison(result: Result) -> list[str]:
+def _comparison(result: Result) -> str:
     import numpy as np
 
-    heads = ("bias", "rms miss", "rms error", "in 1 sigma", "in 2 sigma")
-    lines = [" " * 12 + "".join(f"{head:>12}" for head in heads)]
+    rows = [["", "bias", "rms miss", "rms error", "in 1 sigma", "in 2 sigma"]]
     for name, values, errors in zip(result.names, result.values.T, result.errors.T, strict=True):
         miss = values - result.source[f"true_{name}"]
         sizes = np.nanmean(miss), np.nanmean(miss**2) ** 0.5, np.nanmean(errors**2) ** 0.5
         decimals = 1 if sizes[1] > 10 else 3
-        cells = [f"{size:12.{decimals}f}" for size in sizes]
-        cells += [f"{np.mean(np.abs(miss) < k * errors):12.1%}" for k in (1, 2)]
-        lines.append(f"{f'{name} [{result.units[name]}]':12}" + "".join(cells))
-    return lines
+        cells = [f"{size:.{decimals}f}" for size in sizes]
+        cells += [f"{np.mean(np.abs(miss) < k * errors):.1%}" for k in (1, 2)]
+        rows.append([with_unit(name, result.units), *cells])
+    return aligned(rows)

@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fauve.cli.console import announcing_compilation, count, long_progress, say
+from fauve.cli.console import announcing_compilation, long_progress, say
 from fauve.cli.fitting import fitting_options
+from fauve.cli.options import output_option, overwrite_option
 from fauve.cli.reading import reading_options
 from fauve.cli.report import FirstStar, plot_option
+from fauve.wording import count
 
 if TYPE_CHECKING:
     from fauve.survey.run import Summary
@@ -33,14 +35,11 @@ def _shard(_context: click.Context, _option: click.Parameter, text: str | None) 
 
 @click.command()
 @click.argument("inputs", nargs=-1, required=True, type=click.Path(), metavar="INPUT...")
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(path_type=Path),
-    help="The catalogue, as .fits, .parquet, .ecsv or .csv. Without it, the table is printed.",
+@output_option(
+    "The catalogue, as .fits, .parquet, .ecsv or .csv. Without it, the table is printed."
 )
 @plot_option
-@click.option("--overwrite", is_flag=True, help="Replace the outputs if they exist.")
+@overwrite_option
 @fitting_options()
 @reading_options
 @click.option("--join", is_flag=True, help="Fit spectra that share an id together, as arms.")
@@ -115,9 +114,9 @@ def summary_lines(summary: Summary) -> list[str]:
 
 @click.command()
 @click.argument("shards", nargs=-1, required=True, type=click.Path(), metavar="SHARD...")
-@click.option("-o", "--output", type=click.Path(), required=True, help="The whole catalogue.")
-@click.option("--overwrite", is_flag=True, help="Replace the catalogue if it exists.")
-def merge(shards: tuple[str, ...], output: str, overwrite: bool) -> None:
+@output_option("The whole catalogue.", required=True)
+@overwrite_option
+def merge(shards: tuple[str, ...], output: Path, overwrite: bool) -> None:
     """Join the catalogues that `fauve fit --shard` wrote.
 
     They may be given in any order, but every shard of the run must be there.

@@ -2,7 +2,6 @@
 
 import functools
 import json
-import math
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -10,57 +9,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from fauve.cli.reading import Command
-
-
-def _number(text: str) -> float:
-    if not math.isfinite(number := float(text)):
-        raise ValueError(text)
-    return number
-
-
-def _pieces(text: str) -> list[str]:
-    return text.replace(":", ",").split(",")
-
-
-def parser(parse: Callable[[Any], Any]) -> Callable[..., Any]:
-    """Make a callback that answers any mistake with the form that the option expects."""
-
-    def callback(_context: click.Context, option: click.Parameter, given: Any) -> Any:
-        try:
-            return None if given is None else parse(given)
-        except (TypeError, ValueError):
-            raise click.BadParameter(f"give it as {option.metavar}") from None
-
-    return callback
-
-
-def named(parse: Callable[[str], Any]) -> Callable[..., Any]:
-    """Make a callback for a repeatable option of the form NAME=VALUE."""
-
-    def each(texts: tuple[str, ...]) -> dict[str, Any]:
-        entries = [text.split("=") for text in texts]
-        found = {name.strip(): parse(value) for name, value in entries}
-        if len(found) < len(entries):
-            raise click.BadParameter("a name is given twice; give each once")
-        return found
-
-    return parser(each)
-
-
-def _open_pair(text: str) -> tuple[float | None, float | None]:
-    first, second = (float(piece) if piece.strip() else None for piece in _pieces(text))
-    return first, second
-
-
-def _pair(text: str) -> tuple[float, float]:
-    first, second = map(_number, _pieces(text))
-    return first, second
-
-
-def span(text: str) -> float | tuple[float, float]:
-    """Parse one number, or the two ends of a range."""
-    return _number(text) if len(_pieces(text)) == 1 else _pair(text)
+from fauve.cli.options import Command, finite, named, open_pair, pair, parser
 
 
 def _continuum(text: str) -> int | str | None:
@@ -69,7 +18,7 @@ def _continuum(text: str) -> int | str | None:
 
 
 def _ranges(texts: tuple[str, ...]) -> list[Any]:
-    return ["telluric" if text.lower() == "telluric" else _pair(text) for text in texts]
+    return ["telluric" if text.lower() == "telluric" else pair(text) for text in texts]
 
 
 def _method(_context: click.Context, _option: click.Parameter, text: str | None) -> Any:
@@ -120,7 +69,7 @@ _OPTIONS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "rv_range": (
         "--rv-range",
         "The velocities to search, in km/s. [default: -600,600]",
-        {"callback": parser(_pair), "metavar": "LOW,HIGH"},
+        {"callback": parser(pair), "metavar": "LOW,HIGH"},
     ),
     "rv_per_arm": ("--rv-per-arm", "Give each arm or exposure its own velocity.", _FLAG),
     "vsini": ("--vsini", "Fit the projected rotation.", _FLAG),
@@ -134,17 +83,17 @@ _OPTIONS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "fixed": (
         "--fix",
         "Hold a parameter at a value. Repeatable.",
-        {"callback": named(_number), "multiple": True, "metavar": "NAME=VALUE"},
+        {"callback": named(finite), "multiple": True, "metavar": "NAME=VALUE"},
     ),
     "bounds": (
         "--bound",
         "Keep a parameter within a range, of which one end may be left out. Repeatable.",
-        {"callback": named(_open_pair), "multiple": True, "metavar": "NAME=LOW,HIGH"},
+        {"callback": named(open_pair), "multiple": True, "metavar": "NAME=LOW,HIGH"},
     ),
     "priors": (
         "--prior",
         "Give a parameter a Gaussian prior. Repeatable.",
-        {"callback": named(_pair), "multiple": True, "metavar": "NAME=MEAN,SIGMA"},
+        {"callback": named(pair), "multiple": True, "metavar": "NAME=MEAN,SIGMA"},
     ),
     "per_star": (
         "--per-star",

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fauve.cli.console import announcing_compilation
-from fauve.cli.fitting import fitting_options, named, parser, span
-from fauve.cli.reading import POSITIVE, Command, reading_options
+from fauve.cli.fitting import fitting_options
+from fauve.cli.options import POSITIVE, Command, named, overwrite_option, parser, span
+from fauve.cli.reading import reading_options
 from fauve.cli.report import check_report, finish_report, report_option
+from fauve.wording import number
 
 if TYPE_CHECKING:
     from fauve.assess.forecast import Forecast
@@ -59,7 +61,7 @@ def instrument_options(command: Command) -> Command:
 )
 @instrument_options
 @report_option
-@click.option("--overwrite", is_flag=True, help="Replace the page if it exists.")
+@overwrite_option
 @fitting_options(without=_UNUSED)
 @reading_options
 def forecast(
@@ -85,8 +87,6 @@ def forecast(
 
 
 def _need(found: Forecast, name: str, error: float) -> str:
-    from fauve.assess.cells import number
-
     snr, lowest, highest = found.snr_for(name, error), *found.snrs[[0, -1]]
     if snr == inf:
         least = number(found.ladder[f"{name}_error"][-1])

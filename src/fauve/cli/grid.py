@@ -8,22 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fauve.cli.console import long_progress
-from fauve.cli.reading import POSITIVE, pairs, reading_option
+from fauve.cli.console import long_progress, say
+from fauve.cli.options import POSITIVE, output_option, overwrite_option
+from fauve.cli.reading import pairs, reading_option
 
 if TYPE_CHECKING:
     from fauve.grid import Grid
 
 _LISTED_HOLES = 3
 
-_output = click.option(
-    "-o",
-    "--output",
-    required=True,
-    type=click.Path(path_type=Path),
-    help="The grid to write: NAME.h5, or for FERRE NAME.dat (text) or NAME.hdr (binary).",
+_output = output_option(
+    "The grid to write: NAME.h5, or for FERRE NAME.dat (text) or NAME.hdr (binary).", required=True
 )
-_overwrite = click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
 
 
 @click.group()
@@ -68,7 +64,7 @@ def info(source: str) -> None:
 @reading_option("columns")
 @click.option("--tolerance", type=float, help="The relative rms error that compression may add.")
 @click.option("--description", help="What the models are, and whom to credit.")
-@_overwrite
+@overwrite_option
 def build(models: tuple[str, ...], output: Path, overwrite: bool, **options: Any) -> None:
     """Make a grid from a folder of model files, cutting and smoothing them as they are read.
 
@@ -90,7 +86,7 @@ def build(models: tuple[str, ...], output: Path, overwrite: bool, **options: Any
 @grid.command()
 @click.argument("source", metavar="GRID")
 @_output
-@_overwrite
+@overwrite_option
 def convert(source: str, output: Path, overwrite: bool) -> None:
     """Write a grid in another form: from FERRE's or .npz to fauve's, or to FERRE's."""
     from fauve.catalog import check_output
@@ -107,7 +103,7 @@ def _write(models: Grid, output: Path, overwrite: bool) -> None:
     _describe(models)
     click.echo(f"Wrote {output}")
     for note in notes:
-        click.echo(f"Note: {note}", err=True)
+        say(f"Note: {note}")
 
 
 def _describe(models: Grid) -> None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from fauve.cli.options import output_option, overwrite_option
 from fauve.cli.report import check_report, finish_report, report_option
 
 if TYPE_CHECKING:
@@ -25,11 +26,9 @@ _LISTED = 5
     show_default=True,
     help="The correlation above which a model is in another's environment.",
 )
-@click.option(
-    "-o", "--output", type=click.Path(path_type=Path), help="A table with a row for each model."
-)
+@output_option("A table with a row for each model.")
 @report_option
-@click.option("--overwrite", is_flag=True, help="Replace the outputs if they exist.")
+@overwrite_option
 def check(
     source: str, threshold: float, output: Path | None, page: Path | None, overwrite: bool
 ) -> None:

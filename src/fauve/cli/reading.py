@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-Command = Callable[..., Any]
+from fauve.cli.options import POSITIVE, Command
 
 
 def _bits(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
@@ -34,8 +34,6 @@ def pairs(context: click.Context, option: click.Parameter, texts: tuple[str, ...
         raise click.BadParameter(f"give it as {option.metavar}")
     return tuple((key.strip(), value.strip()) for key, _, value in entries)
 
-
-POSITIVE = click.FloatRange(0, min_open=True)
 
 _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "medium": (

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fauve.cli.console import say
+from fauve.cli.options import output_option, overwrite_option
 
 if TYPE_CHECKING:
     from fauve.fitting.fitter import Fitter
@@ -41,14 +42,9 @@ def finish_report(subject: Any, page: Path | None, overwrite: bool, **settings: 
 
 @click.command()
 @click.argument("catalog", type=click.Path(dir_okay=False, path_type=Path))
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(path_type=Path),
-    help="The page. [default: the catalogue's name, ending in .html]",
-)
+@output_option("The page. [default: the catalogue's name, ending in .html]")
 @click.option("--title", help="[default: the catalogue's name]")
-@click.option("--overwrite", is_flag=True, help="Replace the page if it exists.")
+@overwrite_option
 def report(catalog: Path, output: Path | None, title: str | None, overwrite: bool) -> None:
     """Show a catalogue on one web page, which needs no network and no other file."""
     page = output or catalog.parent / f"{catalog.stem}.html"

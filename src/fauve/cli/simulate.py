@@ -6,9 +6,18 @@ from typing import Any
 
 import click
 
-from fauve.cli.console import announcing_compilation, count, long_progress, say
-from fauve.cli.fitting import fitting_option, named, parser, span
-from fauve.cli.reading import POSITIVE, Command
+from fauve.cli.console import announcing_compilation, long_progress, say
+from fauve.cli.fitting import fitting_option
+from fauve.cli.options import (
+    POSITIVE,
+    Command,
+    named,
+    output_option,
+    overwrite_option,
+    parser,
+    span,
+)
+from fauve.wording import count
 
 _COUNT = click.IntRange(1)
 
@@ -33,13 +42,7 @@ def population_options(snr: str) -> Callable[[Command], Command]:
 
 
 @click.command()
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(path_type=Path),
-    required=True,
-    help="As .fits, .h5, .parquet, .npz, or .csv.gz for Gaia's bulk layout.",
-)
+@output_option("As .fits, .h5, .parquet, .npz, or .csv.gz for Gaia's bulk layout.", required=True)
 @click.option("-n", "--count", "n", type=_COUNT, default=1000, help="Of stars. [default: 1000]")
 @fitting_option("grid")
 @population_options(snr="50")
@@ -49,7 +52,7 @@ def population_options(snr: str) -> Callable[[Command], Command]:
 @click.option("--per-file", type=_COUNT, metavar="N", help="Write numbered files of N stars each.")
 @click.option("--seed", type=int, default=0, help="[default: 0]")
 @fitting_option("threads")
-@click.option("--overwrite", is_flag=True, help="Replace files that exist.")
+@overwrite_option
 def simulate(
     output: Path,
     n: int,

@@ -1,9 +1,13 @@
 """`fauve sources`."""
 
 import math
+from pathlib import Path
 from typing import Any
 
 import click
+
+from fauve.cli.fitting import fitting_option
+from fauve.cli.options import output_option, overwrite_option
 
 
 def _ellipse(context: click.Context, option: click.Parameter, text: str | None) -> Any:
@@ -20,9 +24,7 @@ def _ellipse(context: click.Context, option: click.Parameter, text: str | None) 
 
 @click.command()
 @click.argument("image", type=click.Path())
-@click.option(
-    "-o", "--output", type=click.Path(), help="The catalogue: FITS, Parquet, ECSV or CSV."
-)
+@output_option("The catalogue: FITS, Parquet, ECSV or CSV.")
 @click.option(
     "--positions",
     type=click.Path(),
@@ -58,11 +60,10 @@ def _ellipse(context: click.Context, option: click.Parameter, text: str | None) 
 )
 @click.option("--hdu", help="The number or name of the HDU. [default: the first image]")
 @click.option("--plane", type=int, help="The plane of a cube, counted from 0.")
-@click.option("--threads", type=int, help="How many threads to use. [default: one for each CPU]")
-@click.option("--overwrite", is_flag=True, help="Replace the catalogue if it exists.")
-def sources(image: str, output: str | None, overwrite: bool, **settings: Any) -> None:
+@fitting_option("threads")
+@overwrite_option
+def sources(image: str, output: Path | None, overwrite: bool, **settings: Any) -> None:
     """Find the sources in a FITS image, and fit each with a Gaussian."""
-    from pathlib import Path
 
     from fauve.catalog import check_catalog
     from fauve.errors import FileError
@@ -70,7 +71,7 @@ def sources(image: str, output: str | None, overwrite: bool, **settings: Any) ->
 
     if output:
         check_catalog(output, overwrite=overwrite)
-        if Path(output).resolve() == Path(image).resolve():
+        if output.resolve() == Path(image).resolve():
             raise FileError(output, "this is the image itself; choose another name")
     result = fit_sources(image, **settings)
     click.echo(result)

@@ -8,6 +8,7 @@ import click
 from fauve.cli.console import announcing_compilation, long_progress, say
 from fauve.cli.fitting import fitting_options
 from fauve.cli.forecast import instrument_options
+from fauve.cli.options import output_option, overwrite_option
 from fauve.cli.reading import reading_options
 from fauve.cli.report import check_report, finish_report, report_option
 from fauve.cli.simulate import population_options
@@ -26,14 +27,9 @@ from fauve.cli.simulate import population_options
 )
 @population_options(snr="10,200")
 @instrument_options
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(path_type=Path),
-    help="The figures as a table: .fits, .parquet, .ecsv or .csv.",
-)
+@output_option("The figures as a table: .fits, .parquet, .ecsv or .csv.")
 @report_option
-@click.option("--overwrite", is_flag=True, help="Replace the outputs if they exist.")
+@overwrite_option
 @fitting_options(without=("profile", "keep_model", "keep_path"))
 @reading_options
 def validate(

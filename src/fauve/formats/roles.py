@@ -8,6 +8,7 @@ import numpy as np
 from fauve.formats.failures import NoSpectrum
 from fauve.formats.names import ROLES, find_role
 from fauve.formats.sheet import Sheet
+from fauve.wording import first_few
 
 NOISE = ("error", "ivar", "variance")
 
@@ -78,4 +79,4 @@ def _is_monotonic(column: Any) -> bool:
 
 
 def _listed(names: list[str]) -> str:
-    return ", ".join(name[:30] for name in names[:12]) + (", ..." if len(names) > 12 else "")
+    return first_few([name[:30] for name in names], 12)

@@ -16,6 +16,7 @@ from fauve.formats.names import find_role
 from fauve.formats.sheet import Sheet, as_number, as_text, as_values, sheet_from_table
 from fauve.formats.text.sheets import MEND_NUMBER
 from fauve.spectra import Spectra
+from fauve.wording import first_few
 
 _FILE_COLUMNS = ("file", "filename", "file_name", "path")
 
@@ -205,4 +206,4 @@ def _base_names(paths: Any) -> NDArray[np.str_]:
 
 
 def _examples(keys: Any) -> str:
-    return ", ".join(keys[:3].tolist()) + (", ..." if len(keys) > 3 else "")
+    return first_few(keys, 3)

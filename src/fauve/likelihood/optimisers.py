@@ -1,10 +1,10 @@
 """Maximise the likelihood of any model with the lecture's optimisers, from several starts."""
 
 from dataclasses import dataclass, field, replace
-from numbers import Integral
 
 import numpy as np
 
+from fauve.checks import check_count
 from fauve.errors import FauveError
 from fauve.jit import Array
 from fauve.likelihood.covariance import error_matrix
@@ -49,10 +49,9 @@ def check_optimiser(optimiser: str, starts: int = 1, steps: int | None = None) -
     """Refuse settings that `optimise` cannot use."""
     if optimiser not in OPTIMISERS:
         raise FauveError(f"there is no optimiser {optimiser!r}; use {', '.join(OPTIMISERS)}")
-    if not isinstance(starts, Integral) or starts < 1:
-        raise FauveError(f"starts is {starts!r}; give a whole number of 1 or more")
-    if steps is not None and (not isinstance(steps, Integral) or steps < _FEWEST_STEPS):
-        raise FauveError(f"steps is {steps!r}; give a whole number of {_FEWEST_STEPS} or more")
+    check_count("starts", starts, 1)
+    if steps is not None:
+        check_count("steps", steps, _FEWEST_STEPS)
 
 
 def optimise(

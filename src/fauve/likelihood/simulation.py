@@ -12,11 +12,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fauve.checks import check_count
 from fauve.errors import FauveError
 from fauve.jit import Array
 from fauve.likelihood.noise import Correlation, covariance_root
 from fauve.parallel import split
 from fauve.result import Result
+from fauve.wording import aligned
 
 Estimator = Callable[[Array], Any]
 
@@ -80,13 +82,12 @@ class Distribution:
         return np.quantile(self.samples[self.succeeded], [0.5 - level / 2, 0.5 + level / 2], axis=0)
 
     def __repr__(self) -> str:
-        width = max(map(len, self.names))
-        headings = ("truth", "bias", "scatter", "coverage")
-        lines = [" " * width + "".join(f"{heading:>12}" for heading in headings)]
-        for name, *figures in zip(self.names, *(getattr(self, h) for h in headings), strict=True):
-            lines.append(name.ljust(width) + "".join(f"{figure:>12.4g}" for figure in figures))
+        headings = ["truth", "bias", "scatter", "coverage"]
+        rows = zip(self.names, *(getattr(self, heading) for heading in headings), strict=True)
+        cells = [[name, *(f"{figure:.4g}" for figure in figures)] for name, *figures in rows]
+        table = aligned([["", *headings], *cells])
         failed = np.count_nonzero(~self.succeeded)
-        return "\n".join([*lines, f"{len(self.samples):,} simulations, {failed:,} failed"])
+        return f"{table}\n{len(self.samples):,} simulations, {failed:,} failed"
 
 
 def monte_carlo(
@@ -202,14 +203,12 @@ def _blocks(rng: np.random.Generator, k: int, shape: tuple[int, ...], block: int
 def _simulate(
     estimator: Estimator, draw: Callable[[int], Array], n: int, size: int, truth: Array
 ) -> Distribution:
-    if not isinstance(n, Integral) or n < 2:
-        raise FauveError(f"n is {n!r}; give a whole number of 2 or more")
+    check_count("n", n, 2)
     batches = split(n, max(1, _VALUES_AT_ONCE // size), 1)
     parts = [_estimate(estimator, draw(batch.stop - batch.start)) for batch in batches]
-    samples, errors, flags = (
-        np.concatenate(arrays) for arrays in list(zip(*parts, strict=True))[1:]
-    )
-    return Distribution(parts[0][0], samples, truth, errors, flags)
+    names, *arrays = zip(*parts, strict=True)
+    samples, errors, flags = map(np.concatenate, arrays)
+    return Distribution(names[0], samples, truth, errors, flags)
 
 
 def _estimate(estimator: Estimator, stack: Array) -> tuple[tuple[str, ...], Array, Array, Array]:

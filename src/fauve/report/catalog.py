@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from fauve.assess.cells import number, percent, with_unit
 from fauve.assess.validate import Validation
 from fauve.jit import Array
 from fauve.report import plot
@@ -15,6 +14,7 @@ from fauve.report.plot.canvas import plane
 from fauve.report.plot.catalog import MOST_POINTS, is_clean, reduced_chi2
 from fauve.report.plot.spectra import fitted
 from fauve.result import Flag, Result
+from fauve.wording import number, percent, with_unit
 
 Parts = Iterator[str | Table | Picture]
 

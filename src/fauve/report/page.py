@@ -9,11 +9,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from fauve.assess.cells import Cells
 from fauve.catalog import check_output
 from fauve.errors import FileError
 from fauve.report.pictures import DOTS_PER_INCH, as_png, drawn
 from fauve.version import __version__
+from fauve.wording import Cells
 
 _SCREEN_DOTS_PER_INCH = 100
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from fauve.assess.cells import number, percent, with_unit
 from fauve.assess.forecast import Forecast
 from fauve.assess.grid_check import GridCheck
 from fauve.assess.validate import Validation
@@ -15,6 +14,7 @@ from fauve.report import plot
 from fauve.report.catalog import Parts, flag_parts
 from fauve.report.page import Page, Picture, Section, Table
 from fauve.report.plot.canvas import plane
+from fauve.wording import number, percent, with_unit
 
 _LISTED = 10
 _MOST_HEADLINES = 6

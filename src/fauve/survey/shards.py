@@ -15,6 +15,7 @@ from fauve.formats import list_files
 from fauve.survey.ahead import ahead
 from fauve.survey.attachments import combine
 from fauve.survey.outputs import FAILURES_RECORDED
+from fauve.wording import first_few
 
 
 def merge_shards(source: Any, output: str | PathLike[str], *, overwrite: bool = False) -> Heading:
@@ -62,7 +63,7 @@ def _in_order(shards: Sequence[Shard]) -> list[Shard]:
             raise FileError(path, f"{found[number][0]} is shard {number} too; give one of them")
         found[number] = shard
     if missing := [f"{i}/{count}" for i in range(1, count + 1) if i not in found]:
-        listed = ", ".join(missing[:10]) + (", ..." if len(missing) > 10 else "")
+        listed = first_few(missing, 10)
         raise FauveError(f"some shards are missing ({listed}); fit them, and give them all")
     return [found[number] for number in sorted(found)]
 

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fauve.assess.calibration.accuracy import scatter
-from fauve.assess.cells import Cells, aligned, number, percent, with_unit
 from fauve.assess.observing import FLOOR_NOTE, noise_errors
 from fauve.errors import FauveError
 from fauve.jit import Array
 from fauve.result import Flag, Result
+from fauve.wording import Cells, aligned, number, percent, with_unit
 
 _SNR_EDGES = np.outer(10.0 ** np.arange(-2, 6), [1, 2, 5]).ravel()
 _FEWEST_STARS = 5

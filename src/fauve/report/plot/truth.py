@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from fauve.assess.cells import number
 from fauve.assess.forecast import Forecast
 from fauve.assess.observing import noise_errors
 from fauve.assess.validate import Validation
@@ -29,6 +28,7 @@ from fauve.report.plot.canvas import (
 )
 from fauve.report.plot.catalog import MOST_POINTS, density
 from fauve.report.plot.grids import calibration_record
+from fauve.wording import number
 
 _HONEST = 68.27
 _FEWEST_STARS = 10

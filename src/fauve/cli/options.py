@@ -1,0 +1,72 @@
+"""The options that unrelated commands share, and the parsing of options' values."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+Command = Callable[..., Any]
+POSITIVE = click.FloatRange(0, min_open=True)
+
+overwrite_option = click.option("--overwrite", is_flag=True, help="Replace outputs that exist.")
+
+
+def output_option(description: str, *, required: bool = False) -> Callable[[Command], Command]:
+    """Return `-o`, which passes a path as `output`."""
+    path = click.Path(path_type=Path)
+    return click.option("-o", "--output", type=path, required=required, help=description)
+
+
+def finite(text: str) -> float:
+    """Parse a number that is neither infinite nor NaN."""
+    if not math.isfinite(number := float(text)):
+        raise ValueError(text)
+    return number
+
+
+def _pieces(text: str) -> list[str]:
+    return text.replace(":", ",").split(",")
+
+
+def parser(parse: Callable[[Any], Any]) -> Callable[..., Any]:
+    """Make a callback that answers any mistake with the form that the option expects."""
+
+    def callback(_context: click.Context, option: click.Parameter, given: Any) -> Any:
+        try:
+            return None if given is None else parse(given)
+        except (TypeError, ValueError):
+            raise click.BadParameter(f"give it as {option.metavar}") from None
+
+    return callback
+
+
+def named(parse: Callable[[str], Any]) -> Callable[..., Any]:
+    """Make a callback for a repeatable option of the form NAME=VALUE."""
+
+    def each(texts: tuple[str, ...]) -> dict[str, Any]:
+        entries = [text.split("=") for text in texts]
+        found = {name.strip(): parse(value) for name, value in entries}
+        if len(found) < len(entries):
+            raise click.BadParameter("a name is given twice; give each once")
+        return found
+
+    return parser(each)
+
+
+def open_pair(text: str) -> tuple[float | None, float | None]:
+    """Parse two numbers, either of which may be left out."""
+    first, second = (float(piece) if piece.strip() else None for piece in _pieces(text))
+    return first, second
+
+
+def pair(text: str) -> tuple[float, float]:
+    """Parse two finite numbers."""
+    first, second = map(finite, _pieces(text))
+    return first, second
+
+
+def span(text: str) -> float | tuple[float, float]:
+    """Parse one number, or the two ends of a range."""
+    return finite(text) if len(_pieces(text)) == 1 else pair(text)
