@@ -7,10 +7,10 @@ from astropy.io import fits, votable
 from astropy.table import Table, vstack
 
 from fauve import read_spectra
+from fauve.correlation import check_correlation
 from fauve.formats import iter_spectra
 from fauve.formats.surveys import gaia
 from fauve.formats.text import sheets
-from fauve.spectra.noise import check_correlation
 
 IDS = [5937083312263887617, 2131314401800665345]
 

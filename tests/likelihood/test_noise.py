@@ -28,8 +28,12 @@ def test_drawn_noise_has_the_correlation(rng):
 
 
 def test_an_impossible_correlation_is_refused():
-    with pytest.raises(FauveError, match="no noise can have"):
+    with pytest.raises(FauveError, match="not a valid covariance"):
         Correlation.at_lags([0.9])
+
+
+def test_a_correlation_that_is_impossible_only_by_its_rounding_is_taken_as_for_spectra():
+    assert Correlation.at_lags([0.67, 0.17]).kernel.tolist() == [0.17, 0.67, 1, 0.67, 0.17]
 
 
 def test_counts_are_weighed_by_the_model_and_judged_by_the_deviance(rng):

@@ -14,6 +14,7 @@ import numpy as np
 
 from fauve.catalog import check_output
 from fauve.checks import check_count
+from fauve.correlation import draw_noise
 from fauve.errors import FauveError
 from fauve.fitting.fitter import Fitter
 from fauve.fitting.settings import VELOCITIES
@@ -24,7 +25,6 @@ from fauve.jit import Array
 from fauve.models.spectrum.setup import complete, grid_span
 from fauve.parallel import map_blocks, split
 from fauve.spectra import Spectra, concatenate
-from fauve.spectra.noise import draw_noise
 
 GAIA_PIXELS = 961
 

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from fauve.correlation import check_correlation
 from fauve.errors import FauveError
 from fauve.formats.names import ROLES
 from fauve.formats.units import angstroms_per
-from fauve.spectra.noise import check_correlation
 from fauve.spectra.wavelengths import check_medium, in_angstrom
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fauve.correlation import check_correlation
 from fauve.errors import FauveError
 from fauve.jit import Array, step
 
@@ -32,14 +33,8 @@ class Correlation:
     @classmethod
     def at_lags(cls, lags: Sequence[float] | Array) -> Correlation:
         """Return the correlation along one axis that has these values at lags 1, 2, ..."""
-        values = np.asarray(lags, float).ravel()
-        correlation = cls(np.r_[values[::-1], 1, values])
-        if not correlation._power((32 * len(correlation.kernel),)).min() > -1e-6:
-            raise FauveError(
-                f"no noise can have the correlation {values.tolist()}; "
-                "give the values at lags 1, 2, ... until they have died away"
-            )
-        return correlation
+        values = check_correlation(np.ravel(lags))
+        return cls(np.r_[values[::-1], 1, values])
 
     @classmethod
     def gaussian(cls, covariance: Array) -> Correlation:

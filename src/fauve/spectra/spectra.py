@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fauve.correlation import check_correlation
 from fauve.errors import FauveError
-from fauve.spectra.noise import check_correlation
 from fauve.spectra.wavelengths import check_medium, in_angstrom, line_width
 
 PIXEL_FIELDS = ("flux", "error", "mask", "wavelength", "resolution", "fwhm")

@@ -7,13 +7,13 @@ import pytest
 from scipy.integrate import quad_vec
 
 import fauve
+from fauve.correlation import draw_noise
 from fauve.models.spectrum.degrade import degrade
 from fauve.models.spectrum.instrument import Instruments
 from fauve.models.spectrum.options import Options
 from fauve.models.spectrum.ripple import whiten
 from fauve.models.spectrum.setup import complete, group
 from fauve.models.spectrum.weights import keep_covered
-from fauve.spectra.noise import draw_noise
 from tests import toys
 
 POINT = np.array([[5300, 2.9, -0.1]])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fauve import FauveError
-from fauve.spectra.noise import check_correlation, draw_noise
+from fauve.correlation import check_correlation, draw_noise
 
 
 def test_a_sequence_that_no_noise_can_have_is_refused():

@@ -26,13 +26,14 @@ def check_correlation(correlation: Any) -> NDArray[np.float64]:
 
 @lru_cache(maxsize=64)
 def _has_positive_power(lags: tuple[float, ...]) -> bool:
-    return bool(np.isfinite(lags).all() and noise_power(np.array(lags), 1024).min() >= -_ROUNDING)
+    if not np.isfinite(lags).all():
+        return False
+    return bool(noise_power(np.array(lags), max(1024, 64 * len(lags))).min() >= -_ROUNDING)
 
 
 def noise_power(lags: NDArray[np.float64], n_pixels: int) -> NDArray[np.float64]:
     """Return the power spectrum of unit noise, at the frequencies of `rfft` for `n_pixels`."""
-    phase = 2 * np.pi * np.outer(np.fft.rfftfreq(n_pixels), np.arange(1, len(lags) + 1))
-    return 1 + 2 * np.cos(phase) @ lags
+    return 1 + 2 * np.fft.rfft(np.append(0, lags), n_pixels).real
 
 
 def draw_noise(
