@@ -133,7 +133,7 @@ class Result:
     def select(self, rows: Any) -> Result:
         """Return the rows picked by a number, a slice, a mask or a list."""
         rows = np.atleast_1d(np.arange(len(self))[rows])
-        changes = {name: getattr(self, name)[rows] for name in _ROW_FIELDS}
+        changes = {name: getattr(self, name)[rows] for name in ROW_FIELDS}
         for name in _ROW_MAPPINGS:
             changes[name] = {key: array[rows] for key, array in getattr(self, name).items()}
         return replace(self, **changes, attachments={})  # They refer to rows by number.
@@ -148,7 +148,7 @@ class Result:
             whole[rows] = array
             return whole
 
-        changes: dict[str, Any] = {name: place(getattr(self, name)) for name in _ROW_FIELDS}
+        changes: dict[str, Any] = {name: place(getattr(self, name)) for name in ROW_FIELDS}
         changes["flags"][np.setdiff1d(np.arange(n), rows)] = Flag.TOO_FEW_PIXELS
         for name in _ROW_MAPPINGS:
             changes[name] = {key: place(array) for key, array in getattr(self, name).items()}
@@ -158,7 +158,7 @@ class Result:
     def concatenate(parts: Sequence[Result]) -> Result:
         """Join results that have the same columns, end to end."""
         changes: dict[str, Any] = {
-            name: np.concatenate([getattr(part, name) for part in parts]) for name in _ROW_FIELDS
+            name: np.concatenate([getattr(part, name) for part in parts]) for name in ROW_FIELDS
         }
         for name in _ROW_MAPPINGS:
             mappings = [getattr(part, name) for part in parts]
@@ -254,7 +254,7 @@ class Result:
         return f"<table><tr>{'</tr><tr>'.join(rows)}</tr></table><p>{self._footer()}</p>"
 
 
-_ROW_FIELDS = ("values", "covariance", "chi2", "dof", "flags")
+ROW_FIELDS = ("values", "covariance", "chi2", "dof", "flags")
 _ROW_MAPPINGS = ("source", "columns", "arrays")
 
 

@@ -1,7 +1,7 @@
 """What fits of functions and of Gaussians share: the search, the noise level, errors and flags."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from itertools import chain
 from typing import Any, Self
 
@@ -22,7 +22,7 @@ from fauve.likelihood.optimisers import Record, check_optimiser, optimise
 from fauve.likelihood.sampling import reshape_chains
 from fauve.models.data import DataModel
 from fauve.parallel import map_blocks, one_blas_thread, split
-from fauve.result import Flag, Result
+from fauve.result import ROW_FIELDS, Flag, Result
 
 # A fit is poor when chance would give its chi-square less often than this many sigma.
 _POOR_FIT_SIGMAS = 5
@@ -174,27 +174,15 @@ def fit_in_blocks(fit: Callable[[slice], Result], n: int, largest: int, threads:
         for rows, part in zip(blocks, chain([first], parts), strict=True):
             for into, array in zip(whole, _arrays(part), strict=True):
                 into[rows] = array
-    (values, covariance, chi2, dof, flags), rest = whole[:5], iter(whole[5:])
-    columns, arrays = (
-        {name: next(rest) for name in kept} for kept in (first.columns, first.arrays)
-    )
-    return Result(
-        first.names,
-        values,
-        covariance,
-        chi2,
-        dof,
-        flags,
-        first.units,
-        {},
-        columns,
-        arrays,
-        first.meta,
-    )
+    rest = iter(whole)
+    joined: dict[str, Any] = {name: next(rest) for name in ROW_FIELDS}
+    joined["columns"] = {name: next(rest) for name in first.columns}
+    joined["arrays"] = {name: next(rest) for name in first.arrays}
+    return replace(first, **joined)
 
 
 def _arrays(result: Result) -> tuple[Array, ...]:
-    fitted = result.values, result.covariance, result.chi2, result.dof, result.flags
+    fitted = (getattr(result, name) for name in ROW_FIELDS)
     return *fitted, *result.columns.values(), *result.arrays.values()
 
 

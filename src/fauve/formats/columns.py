@@ -13,15 +13,12 @@ from fauve.formats.names import medium_in, unit_in, without_medium
 from fauve.formats.options import ReadOptions
 from fauve.formats.roles import NOISE, assign_roles
 from fauve.formats.sheet import Sheet, as_number, as_text
-from fauve.formats.units import angstroms_per
+from fauve.formats.units import LEAST_RESOLUTION, angstroms_per
 
 LAYOUT_VERSION = 1
 """Of the files of many spectra that fauve writes."""
 
 _OF_PIXELS = ("flux", "wavelength", "loglam", *NOISE, "mask", "resolution", "fwhm")
-
-# A "resolution" under this is a width in some unit, and no resolving power.
-_LEAST_RESOLUTION = 20
 
 
 def read(sheet: Sheet, options: ReadOptions) -> Contents:
@@ -126,7 +123,7 @@ def _stated(sheet: Sheet) -> dict[str, Any]:
     keys = ("error", "fwhm", "ra", "dec", "barycentric")
     fields: dict[str, Any] = {key: as_number(meta.get(key)) for key in keys}
     powers = (as_number(meta.get(key)) for key in ("resolution", "resolving_power", "spec_res"))
-    if power := next((power for power in powers if power and power >= _LEAST_RESOLUTION), None):
+    if power := next((power for power in powers if power and power >= LEAST_RESOLUTION), None):
         fields["resolution"], fields["fwhm"] = power, None
     ids = (meta.get(key) for key in ("id", "ids", "source_id", "obid", "object"))
     fields["ids"] = next((str(value) for value in ids if value not in (None, "")), None)

@@ -20,14 +20,17 @@ _BATCH = 512
 _BUFFER = 1 << 16
 
 
+def row_group_starts(metadata: Any) -> NDArray[Any]:
+    """Return the rows at which decoding can start, and then the number of rows."""
+    sizes = (metadata.row_group(i).num_rows for i in range(metadata.num_row_groups))
+    return np.cumsum([0, *sizes])
+
+
 def has_small_row_groups(path: Path) -> bool:
     """A row is reached by decoding its group from the start, which is cheap only in small ones."""
     import pyarrow.parquet as pq
 
-    metadata = pq.read_metadata(path)
-    return all(
-        metadata.row_group(i).num_rows <= _SMALL_GROUP for i in range(metadata.num_row_groups)
-    )
+    return bool((np.diff(row_group_starts(pq.read_metadata(path))) <= _SMALL_GROUP).all())
 
 
 def parquet_sheet(file: IO[bytes] | str) -> Sheet:
@@ -48,8 +51,7 @@ class _Column:
 
     def __init__(self, table: Any, field: Any) -> None:
         self._table, self._field = table, field
-        sizes = (table.metadata.row_group(i).num_rows for i in range(table.num_row_groups))
-        self._group_starts = np.cumsum([0, *sizes])
+        self._group_starts = row_group_starts(table.metadata)
         self._batches: Iterator[Any] = iter(())
         self._held: list[Any] = []
         self._first = self._end = -1

@@ -88,8 +88,7 @@ def as_text(values: Any) -> NDArray[np.str_]:
     if values.dtype == object:
         values = np.array(values.tolist())
     if values.dtype.kind == "S":
-        plain = values.tobytes().isascii()  # Casting is several times faster than decoding.
-        values = values.astype(str) if plain else np.strings.decode(values, "utf-8", "replace")
+        values = np.strings.decode(values, "utf-8", "replace")
     return np.asarray(np.strings.strip(values) if values.dtype.kind == "U" else values.astype(str))
 
 

@@ -6,6 +6,9 @@ import numpy as np
 
 from fauve.errors import FauveError
 
+LEAST_RESOLUTION = 20
+"""A stated "resolution" under this is a width in some unit, and no resolving power."""
+
 _SPELLINGS = {
     1.0: "a aa å ang angs angstrom angstroem ångström 0.1nm",
     10.0: "nm nanometer nanometre",

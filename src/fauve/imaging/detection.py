@@ -91,7 +91,7 @@ def detect(sky: Sky, threshold: float, sigma: float, box: int) -> Array:
 
 def rough_sources(sky: Sky, places: Array, least_sigma: float) -> Array:
     """Return (n, 7) round sources in the lecture's form, sized at half their height."""
-    x, y = np.clip(np.rint(places), 0, np.array(sky.excess.shape[::-1]) - 1).astype(int).T
+    x, y = nearest_pixels(sky.excess, places)
     steps = np.arange(_LONGEST_HALF_WIDTH)
     peak = np.nan_to_num(sky.excess[y, x])
     half_widths = []
@@ -105,6 +105,11 @@ def rough_sources(sky: Sky, places: Array, least_sigma: float) -> Array:
     usual = np.median(sigma[bright]) if bright.any() else 1.5
     sigma = np.maximum(np.where(bright, sigma, usual), least_sigma)
     return np.column_stack([peak, *places.T, sigma, sigma, 0 * peak, 0 * peak])
+
+
+def nearest_pixels(image: Array, places: Array) -> Array:
+    """Return the (2, n) x and y of the image's pixels that are nearest to (n, 2) places."""
+    return np.clip(np.rint(places), 0, np.array(image.shape[::-1]) - 1).astype(int).T
 
 
 def cut(image: Array, x: Array, y: Array) -> Array:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from fauve.errors import FauveError, FileError
 from fauve.imaging.coordinates import add_sky_columns, read_positions
-from fauve.imaging.detection import cut, detect, measure_sky
+from fauve.imaging.detection import cut, detect, measure_sky, nearest_pixels
 from fauve.imaging.image import Image, read_image
 from fauve.imaging.passes import fit_at, fit_peaks
 from fauve.imaging.scene import Scene
@@ -133,8 +133,8 @@ def _at_peaks(scene: Scene, box: int) -> Result:
 def _finish(result: Result, anchors: Array, scene: Scene) -> Result:
     """Restore the background, apply the user's threshold, and widen the errors of poor fits."""
     sky = scene.sky
-    x, y = np.clip(np.rint(anchors), 0, np.array(sky.noise.shape[::-1]) - 1).astype(int).T
-    result.values[:, 6] += cut(sky.background, x, y)
+    x, y = nearest_pixels(sky.noise, anchors)
+    result.values[:, 6] += sky.background[y, x]
     flags = result.flags & ~np.int32(Flag.NOT_DETECTED)
     flags[result.columns["significance"] < scene.threshold] |= Flag.NOT_DETECTED
     # A centre in a blank region has been extrapolated from one wing.

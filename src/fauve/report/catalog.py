@@ -1,7 +1,6 @@
 """The report on a catalogue. A section is left out where the catalogue has nothing for it."""
 
 import json
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,14 +8,12 @@ import numpy as np
 from fauve.assess.validate import Validation
 from fauve.jit import Array
 from fauve.report import plot
-from fauve.report.page import Page, Picture, Section, Table
+from fauve.report.page import Page, Parts, Picture, Section, Table
 from fauve.report.plot.canvas import plane
 from fauve.report.plot.catalog import MOST_POINTS, is_clean, reduced_chi2
 from fauve.report.plot.spectra import fitted
 from fauve.result import Flag, Result
 from fauve.wording import number, percent, with_unit
-
-Parts = Iterator[str | Table | Picture]
 
 _LISTED_ROWS = 50
 _WORST_ROWS = 10

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -40,6 +40,9 @@ class Table:
 
     cells: Cells
     words: Sequence[int] = (0,)
+
+
+Parts = Iterator[str | Table | Picture]
 
 
 @dataclass(frozen=True)

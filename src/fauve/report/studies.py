@@ -11,8 +11,8 @@ from fauve.assess.validate import Validation
 from fauve.grid import Grid
 from fauve.jit import Array
 from fauve.report import plot
-from fauve.report.catalog import Parts, flag_parts
-from fauve.report.page import Page, Picture, Section, Table
+from fauve.report.catalog import flag_parts
+from fauve.report.page import Page, Parts, Picture, Section, Table
 from fauve.report.plot.canvas import plane
 from fauve.wording import number, percent, with_unit
 

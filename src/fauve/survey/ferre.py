@@ -1,11 +1,11 @@
 """Run the job that a FERRE control file describes, and write FERRE's files."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
@@ -14,15 +14,13 @@ from fauve.errors import FauveError
 from fauve.fitting.fitter import Fitter
 from fauve.fitting.settings import MOST_DEGREE
 from fauve.formats.failures import blaming
-from fauve.formats.ferre.control import Control, read_control
+from fauve.formats.ferre.control import OUTPUTS, Control, read_control
 from fauve.formats.ferre.inputs import Batch, Inputs
 from fauve.formats.ferre.objects import FAILED, write_opf
 from fauve.formats.ferre.rows import write_rows
 from fauve.jit import Array
 from fauve.result import Flag, Result
 from fauve.spectra import Spectra
-
-_OUTPUTS = ("OPFILE", "OFFILE", "SFFILE")
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,7 @@ def run_ferre(
 ) -> FerreRun:
     """Fit, or with NOV = 0 interpolate, as FERRE would. The outputs appear whole or not at all."""
     control = read_control(Path(control_file))
-    outputs = {key: control.files[key] for key in _OUTPUTS if key in control.files}
+    outputs = {key: control.files[key] for key in OUTPUTS if key in control.files}
     for path in outputs.values():
         check_output(path, overwrite=overwrite)
     with blaming(control_file):
@@ -114,13 +112,13 @@ def _fit(fitter: Fitter, batch: Batch, control: Control, files: dict[str, IO[byt
     names = fitter.grid.names
     held = [axis for axis in range(len(names)) if axis not in control.free]
     points, outside = _inside(fitter, batch.points, held)
-    result = fitter.replace(fixed={names[axis]: points[:, axis] for axis in held}).fit(
-        batch.spectra
-    )
+    fixed = {names[axis]: points[:, axis] for axis in held}
+    result = fitter.replace(fixed=fixed).fit(batch.spectra)
     result.values[outside] = result.covariance[outside] = result.chi2[outside] = np.nan
     result.flags[outside] |= Flag.AT_EDGE
-    numbers = _opf_numbers(result, batch, len(control.free), bool(control.integer("COVPRINT")))
-    write_opf(files["OPFILE"], batch.spectra.ids, numbers, bool(control.integer("COVPRINT")))
+    with_covariance = bool(control.integer("COVPRINT"))
+    numbers = _opf_numbers(result, batch, len(control.free), with_covariance)
+    write_opf(files["OPFILE"], batch.spectra.ids, numbers, scientific=with_covariance)
     if len(files) > 1:
         failed = np.isnan(result.values[:, :1])
         model, flux = np.nan_to_num(result.arrays["model"], copy=False), batch.spectra.flux
@@ -153,15 +151,12 @@ def _opf_numbers(result: Result, batch: Batch, n_free: int, with_covariance: boo
 
 def _smooth_level(model: Array, spectra: Spectra, degree: int) -> Array:
     """Return the polynomial through each arm of each model, by which FERRE would normalise it."""
-    return np.hstack(list(_polynomials(model, spectra, degree)))
-
-
-def _polynomials(model: Array, spectra: Spectra, degree: int) -> Iterator[Any]:
+    levels = []
     for pixels in spectra.arm_slices:
         arm = model[:, pixels]
         mean = arm.sum(axis=1, keepdims=True) / np.maximum((arm != 0).sum(axis=1, keepdims=True), 1)
-        basis = np.linalg.qr(
-            np.polynomial.legendre.legvander(np.linspace(-1, 1, arm.shape[1]), degree)
-        )[0]
+        powers = np.polynomial.legendre.legvander(np.linspace(-1, 1, arm.shape[1]), degree)
+        basis = np.linalg.qr(powers).Q
         level = np.where(arm == 0, mean, arm) @ basis @ basis.T
-        yield np.where(level > 0, level, 1)
+        levels.append(np.where(level > 0, level, 1))
+    return np.hstack(levels)

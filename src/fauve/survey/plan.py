@@ -12,6 +12,7 @@ import numpy as np
 from fauve.errors import FauveError, FileError
 from fauve.formats import ReadOptions, count_spectra
 from fauve.formats.containers import kind_of
+from fauve.formats.parquet import row_group_starts
 
 # A task must outweigh the opening of its files and the saving of its part, yet there must be
 # enough of them to keep every worker busy to the end.
@@ -67,7 +68,9 @@ def plan(
         return [Task(0, tuple(file.path for file in inputs), total + 1)]
     size, n_files = min(max(total // _TASKS_WANTED, LEAST_BYTES), MOST_BYTES), MOST_FILES
     if shard is not None:
-        least = _TASKS_PER_SHARD * check_shard(shard)[1]
+        if not 1 <= shard[0] <= shard[1]:
+            raise FauveError(f"there is no shard {shard[0]}/{shard[1]}; count from 1/N to N/N")
+        least = _TASKS_PER_SHARD * shard[1]
         size, n_files = min(size, total // least + 1), min(n_files, len(inputs) // least + 1)
     tasks: list[Task] = []
     for group in _groups(inputs, size, n_files):
@@ -81,14 +84,6 @@ def plan(
 def is_small(tasks: Sequence[Task]) -> bool:
     """Tell whether a run is too short to be worth sharing out or saving along the way."""
     return len(tasks) <= 1 and all(task.size <= LEAST_BYTES for task in tasks)
-
-
-def check_shard(shard: tuple[int, int]) -> tuple[int, int]:
-    """Return (number, count) if it names one of the shards."""
-    number, count = shard
-    if not 1 <= number <= count:
-        raise FauveError(f"there is no shard {number}/{count}; count from 1/N to N/N")
-    return number, count
 
 
 def _groups(inputs: Sequence[Input], size: int, n_files: int) -> Iterator[list[Input]]:
@@ -125,9 +120,8 @@ def _row_groups(path: Path, n_rows: int) -> np.ndarray:
     """Return the rows at which Parquet can start decoding."""
     import pyarrow.parquet as pq
 
-    metadata = pq.read_metadata(path)
-    sizes = [metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)]
-    return np.cumsum([0, *sizes[:-1]]) if sum(sizes) == n_rows else np.zeros(1, int)
+    starts = row_group_starts(pq.read_metadata(path))
+    return starts[:-1] if starts[-1] == n_rows else np.zeros(1, int)
 
 
 def _share(tasks: list[Task], number: int, count: int) -> list[Task]:

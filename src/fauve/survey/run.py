@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, fields
-from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -17,6 +16,7 @@ from fauve.catalog import check_catalog, check_output
 from fauve.errors import FauveError, FileError, NoOverlapError
 from fauve.fitting.fitter import Fitter
 from fauve.formats import ReadOptions
+from fauve.formats.sources import Source
 from fauve.result import Flag, Result
 from fauve.survey import outputs, workers
 from fauve.survey.identity import check_unchanged, identify, list_inputs, was_just_written
@@ -25,7 +25,6 @@ from fauve.survey.journal import Journal, folder_of, open_journal
 from fauve.survey.part import Part
 from fauve.survey.plan import Task, is_small, plan
 
-Source: TypeAlias = str | PathLike[str]
 Progress: TypeAlias = Callable[[int, int | None], None]
 
 

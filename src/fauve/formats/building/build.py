@@ -185,6 +185,5 @@ class _Models:
         varies = np.ptp(nodes, axis=0) != 0
         if not varies.any():
             raise FauveError("all the models have the same parameters; check where those come from")
-        return [name for name, kept in zip(self._names, varies, strict=True) if kept], nodes[
-            :, varies
-        ]
+        names = [name for name, kept in zip(self._names, varies, strict=True) if kept]
+        return names, nodes[:, varies]

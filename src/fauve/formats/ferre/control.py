@@ -8,10 +8,10 @@ from fauve.formats.failures import blaming
 from fauve.formats.ferre.namelist import Namelist, read_namelist
 
 _INPUTS = ("PFILE", "FFILE", "ERFILE", "WFILE", "FILTERFILE", "LSFFILE")
-_OUTPUTS = ("OPFILE", "OFFILE", "SFFILE")
+OUTPUTS = ("OPFILE", "OFFILE", "SFFILE")
 _HONOURED = {
     *_INPUTS,
-    *_OUTPUTS,
+    *OUTPUTS,
     *("NDIM", "NOV", "INDV", "NOBJ", "ONLY_OBJECT", "NLAMBDA", "SYNTHFILE", "F_FORMAT", "SNR"),
     *("YCUTOFF", "WINTER", "COVPRINT", "NTHREADS", "CONT", "NCONT", "OBSCONT", "MFORCE"),
     *("LSF", "NLSF", "NTIE", "FFORMAT", "FIXFILE"),
@@ -101,7 +101,7 @@ def _file_names(keys: Namelist, fitting: bool) -> dict[str, str]:
     needed["OFFILE"] = not fitting
     names = {
         key: keys.one(key, str)
-        for key in (*_INPUTS, *_OUTPUTS)
+        for key in (*_INPUTS, *OUTPUTS)
         if needed.get(key) or optional.get(key)
     }
     for key, name in names.items():
@@ -112,7 +112,7 @@ def _file_names(keys: Namelist, fitting: bool) -> dict[str, str]:
 
 def _refuse_clashes(files: dict[str, Path], others: list[Path]) -> None:
     taken = {path.resolve() for path in (*others, *(files[key] for key in _INPUTS if key in files))}
-    for key in (key for key in _OUTPUTS if key in files):
+    for key in (key for key in OUTPUTS if key in files):
         if files[key].resolve() in taken:
             raise FauveError(f"{key} names a file that the job also uses; give it its own name")
         taken.add(files[key].resolve())

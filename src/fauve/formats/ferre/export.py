@@ -1,5 +1,6 @@
 """Write a grid in FERRE's text or binary form."""
 
+import math
 from contextlib import ExitStack
 from itertools import pairwise
 from pathlib import Path
@@ -61,7 +62,10 @@ def write_ferre_grid(grid: Grid, path: Path, *, overwrite: bool) -> list[str]:
         for start in range(0, len(grid), CHUNK):
             flux = grid.factors.expand(slice(start, start + CHUNK))
             flux = plan(flux) if plan else flux
-            data.write(flux.astype(np.float32).data) if data else write_rows(header, flux)
+            if data:
+                data.write(flux.astype(np.float32).data)
+            else:
+                write_rows(header, flux)
     return notes
 
 
@@ -78,16 +82,14 @@ def _axes(grid: Grid) -> tuple[dict[str, Any], bool]:
     axes = [np.unique(column) for column in grid.parameters.T]
     keys: dict[str, Any] = {"ID": _quoted(grid.description or "fauve", _LONGEST_COMMENT)}
     keys["N_OF_DIM"] = len(axes)
-    regular = len(grid) == np.prod([len(axis) for axis in axes], dtype=float) and all(
-        map(_is_even, axes)
-    )
+    n_nodes = math.prod(map(len, axes))
+    regular = len(grid) == n_nodes and all(map(_is_even, axes))
     if regular:
         keys["N_P"] = _numbers(map(len, axes))
         keys["LLIMITS"] = _numbers(axis[0] for axis in axes)
         keys["STEPS"] = _numbers(_step(axis) or 1 for axis in axes)
-    return keys | {f"LABEL({i})": _quoted(name, 45) for i, name in enumerate(grid.names, 1)}, bool(
-        regular
-    )
+    keys |= {f"LABEL({i})": _quoted(name, 45) for i, name in enumerate(grid.names, 1)}
+    return keys, regular
 
 
 def _step(axis: NDArray[Any]) -> float:

@@ -134,11 +134,8 @@ class Inputs:
             weight: Any = usable
             if "FILTERFILE" in arrays:
                 weights = arrays["FILTERFILE"] / arrays["FILTERFILE"].max()
-                weights = (
-                    self._on_data(weights, wavelength)
-                    if self._control.integer("WINTER") == 1
-                    else weights
-                )
+                if self._control.integer("WINTER") == 1:
+                    weights = self._on_data(weights, wavelength)
                 weight, error = usable * weights, error / np.sqrt(weights)
         spectra = Spectra(
             flux,

@@ -9,6 +9,7 @@ import numpy as np
 from fauve.formats.fits.header import Header
 from fauve.formats.names import medium_in
 from fauve.formats.sheet import as_number
+from fauve.formats.units import LEAST_RESOLUTION
 from fauve.spectra.wavelengths import SPEED_OF_LIGHT
 
 _SEXAGESIMAL = re.compile(r"([+-]?)(\d+)[: ]+(\d+)[: ]+(\d+\.?\d*)")
@@ -47,7 +48,7 @@ def stated_resolution(header: Header) -> float | None:
     power = as_number(header.first("SPEC_RES", "RESOLUTION", "RESPOWER", "SPECRP"))
     width = as_number(header.get("RESVEL"))
     power = power or (SPEED_OF_LIGHT / width if width else 0)
-    return power if power >= 20 else None
+    return power if power >= LEAST_RESOLUTION else None
 
 
 def barycentric_correction(header: Header) -> float | None:

@@ -59,13 +59,9 @@ def write_fits(path: Path, shared: Rows, chunks: Iterator[Rows], count: int) -> 
 def _fits_type(values: NDArray[Any]) -> Any:
     if values.dtype.kind == "f":
         return ">f4" if values.itemsize <= 4 else ">f8"
-    return (
-        _stored_type(values)
-        if values.dtype.kind == "U"
-        else "u1"
-        if values.itemsize == 1
-        else ">i8"
-    )
+    if values.dtype.kind == "U":
+        return _stored_type(values)
+    return "u1" if values.itemsize == 1 else ">i8"
 
 
 def _fits_column(name: str, dtype: np.dtype[Any]) -> Any:
