@@ -207,3 +207,8 @@ def test_a_file_from_a_later_release_is_refused(survey, tmp_path, refused):
     with h5py.File(path, "a") as file:
         file.attrs["fauvever"] = 2
     refused(path, "upgrade fauve")
+
+
+def test_a_position_of_zero_in_a_column_of_text_is_kept():
+    table = Table({"flux": np.ones((3, 5)), "ra": ["1", "2", "3"], "dec": ["0.0", "-1.5", "?"]})
+    np.testing.assert_array_equal(read_spectra(table).columns["dec"], [0, -1.5, np.nan])

@@ -137,7 +137,7 @@ def _degrees(values: Any) -> Any:
     """Keep a position's column numeric, whatever one file has in it."""
     values = as_values(values)
     if values.dtype.kind == "U":
-        return np.reshape([as_number(value) or np.nan for value in values.flat], values.shape)
+        return np.array([as_number(value) for value in values.flat], float).reshape(values.shape)
     return values.astype(np.float64)
 
 
