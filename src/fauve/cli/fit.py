@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fauve.cli.console import announcing_compilation, long_progress, say
+from fauve.cli.first_star import FirstStar, plot_option
 from fauve.cli.fitting import fitting_options
 from fauve.cli.options import output_option, overwrite_option
 from fauve.cli.reading import reading_options
-from fauve.cli.report import FirstStar, plot_option
 from fauve.wording import count
 
 if TYPE_CHECKING:

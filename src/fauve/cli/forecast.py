@@ -10,7 +10,7 @@ import click
 
 from fauve.cli.console import announcing_compilation
 from fauve.cli.fitting import fitting_options
-from fauve.cli.options import POSITIVE, Command, named, overwrite_option, parser, span
+from fauve.cli.options import POSITIVE, instrument_options, named, overwrite_option
 from fauve.cli.reading import reading_options
 from fauve.cli.report import check_report, finish_report, report_option
 from fauve.wording import number
@@ -22,23 +22,6 @@ _UNUSED = (
     *("method", "start", "rv_per_arm", "robust", "bounds", "per_star", "profile", "keep_model"),
     *("errors", "optimiser", "starts", "steps", "seed", "keep_path"),
 )
-
-
-def instrument_options(command: Command) -> Command:
-    """Add `like`, `pixels` and `window`. The options for reading change the instrument too."""
-    options = (
-        click.option("--like", type=click.Path(), help="A spectrum whose instrument to copy."),
-        click.option("--pixels", type=int, help="Across the whole band. [default: Gaia's 961]"),
-        click.option(
-            "--window",
-            callback=parser(span),
-            metavar="LOW,HIGH",
-            help="The Angstrom to keep. [default: all]",
-        ),
-    )
-    for option in reversed(options):
-        option(command)
-    return command
 
 
 @click.command()

@@ -1,4 +1,4 @@
-"""The options that unrelated commands share, and the parsing of options' values."""
+"""The options that several commands share, and the parsing of options' values."""
 
 import math
 from collections.abc import Callable
@@ -17,6 +17,42 @@ def output_option(description: str, *, required: bool = False) -> Callable[[Comm
     """Return `-o`, which passes a path as `output`."""
     path = click.Path(path_type=Path)
     return click.option("-o", "--output", type=path, required=required, help=description)
+
+
+def population_options(snr: str) -> Callable[[Command], Command]:
+    """Add `snr` and `stars`, which say what to simulate. The help names `snr` as the default."""
+    noise = click.option(
+        "--snr",
+        callback=parser(span),
+        metavar="S/N|LOW,HIGH",
+        help=f"In each pixel. A range is drawn uniformly in its logarithm. [default: {snr}]",
+    )
+    stars = click.option(
+        "--stars",
+        callback=named(span),
+        multiple=True,
+        metavar="NAME=VALUE|NAME=LOW,HIGH",
+        help="For a parameter of the grid, rv, vsini or broadening. Repeatable. "
+        "[default: the whole grid, at rest]",
+    )
+    return lambda command: noise(stars(command))
+
+
+def instrument_options(command: Command) -> Command:
+    """Add `like`, `pixels` and `window`. The options for reading change the instrument too."""
+    options = (
+        click.option("--like", type=click.Path(), help="A spectrum whose instrument to copy."),
+        click.option("--pixels", type=int, help="Across the whole band. [default: Gaia's 961]"),
+        click.option(
+            "--window",
+            callback=parser(span),
+            metavar="LOW,HIGH",
+            help="The Angstrom to keep. [default: all]",
+        ),
+    )
+    for option in reversed(options):
+        option(command)
+    return command
 
 
 def finite(text: str) -> float:

@@ -1,6 +1,5 @@
 """`fauve simulate`."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,35 +9,13 @@ from fauve.cli.console import announcing_compilation, long_progress, say
 from fauve.cli.fitting import fitting_option
 from fauve.cli.options import (
     POSITIVE,
-    Command,
-    named,
     output_option,
     overwrite_option,
-    parser,
-    span,
+    population_options,
 )
 from fauve.wording import count
 
 _COUNT = click.IntRange(1)
-
-
-def population_options(snr: str) -> Callable[[Command], Command]:
-    """Add `snr` and `stars`, which say what to simulate. The help names `snr` as the default."""
-    noise = click.option(
-        "--snr",
-        callback=parser(span),
-        metavar="S/N|LOW,HIGH",
-        help=f"In each pixel. A range is drawn uniformly in its logarithm. [default: {snr}]",
-    )
-    stars = click.option(
-        "--stars",
-        callback=named(span),
-        multiple=True,
-        metavar="NAME=VALUE|NAME=LOW,HIGH",
-        help="For a parameter of the grid, rv, vsini or broadening. Repeatable. "
-        "[default: the whole grid, at rest]",
-    )
-    return lambda command: noise(stars(command))
 
 
 @click.command()

@@ -7,11 +7,14 @@ import click
 
 from fauve.cli.console import announcing_compilation, long_progress, say
 from fauve.cli.fitting import fitting_options
-from fauve.cli.forecast import instrument_options
-from fauve.cli.options import output_option, overwrite_option
+from fauve.cli.options import (
+    instrument_options,
+    output_option,
+    overwrite_option,
+    population_options,
+)
 from fauve.cli.reading import reading_options
 from fauve.cli.report import check_report, finish_report, report_option
-from fauve.cli.simulate import population_options
 
 
 @click.command()

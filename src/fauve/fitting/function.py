@@ -1,6 +1,6 @@
 """Fit a user's function, or maximise a user's log-likelihood."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from fauve.errors import FauveError
 from fauve.fitting.procedure import Procedure, fit_in_blocks
 from fauve.jit import Array
-from fauve.likelihood.constraints import constrain
+from fauve.likelihood.constraints import ByName, constrain
 from fauve.likelihood.covariance import cramer_rao_bound, fisher_matrix
 from fauve.models.data import Data, as_numbers
 from fauve.models.function.calls import Function, as_x, call, name_start
@@ -18,8 +18,6 @@ from fauve.models.function.curves import CurveModel
 from fauve.models.function.likelihoods import LikelihoodModel
 from fauve.parallel import count_threads
 from fauve.result import Flag, Result
-
-ByName = Mapping[str, Any] | None
 
 # A block's Jacobians hold about this many values: enough to make light of Python's overheads.
 _BLOCK_VALUES = 400_000

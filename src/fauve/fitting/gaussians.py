@@ -11,7 +11,7 @@ from fauve.errors import FauveError
 from fauve.fitting.gaussian_rows import describe
 from fauve.fitting.procedure import Procedure, fit_in_blocks
 from fauve.jit import Array
-from fauve.likelihood.constraints import constrain
+from fauve.likelihood.constraints import ByName, constrain
 from fauve.likelihood.model import Constraints
 from fauve.models.data import Data, as_numbers
 from fauve.models.gaussian.beam import as_ellipse, beam_correlation
@@ -25,8 +25,6 @@ from fauve.models.gaussian.shapes import (
 )
 from fauve.parallel import count_threads
 from fauve.result import Result
-
-ByName = Mapping[str, Any] | None
 
 # Narrower sources light one pixel. They may be half as narrow where pixels are integrated.
 _NARROWEST = 0.3

@@ -9,14 +9,16 @@ from fauve.errors import FauveError
 from fauve.jit import Array
 from fauve.likelihood.model import Constraints
 
+ByName = Mapping[str, Any] | None
+
 
 def constrain(
     names: Sequence[str],
     n: int,
     *,
-    fixed: Mapping[str, Any] | None = None,
-    bounds: Mapping[str, Any] | None = None,
-    priors: Mapping[str, Any] | None = None,
+    fixed: ByName = None,
+    bounds: ByName = None,
+    priors: ByName = None,
     limits: Array | None = None,
 ) -> Constraints:
     """Return the constraints of n fits.
@@ -55,7 +57,7 @@ def constrain(
     return constraints
 
 
-def _items(given: Mapping[str, Any] | None, setting: str) -> list[tuple[str, Any]]:
+def _items(given: ByName, setting: str) -> list[tuple[str, Any]]:
     if not isinstance(given, Mapping | None):
         raise FauveError(f"give {setting} by name, in a dictionary")
     return list((given or {}).items())

@@ -16,6 +16,7 @@ from fauve.assess.observing import (
 )
 from fauve.assess.simulate import Simulation
 from fauve.assess.validate.statistics import Validation
+from fauve.checks import check_count
 from fauve.errors import FauveError, FileError
 from fauve.fitting.fitter import Fitter
 from fauve.formats import read_spectra
@@ -66,14 +67,13 @@ def validate(
     if spectra is None:
         if labels is not None:
             raise FauveError("labels need their spectra; give those too")
-        if n > MOST_STARS:
+        if check_count("n", n, 1) > MOST_STARS:
             raise FauveError(f"n is {n:,}; simulate {MOST_STARS:,} stars or fewer")
         template = choose_instrument(fitter.grid, like, pixels, window, reading)
         ranges, seed = _usual_stars(fitter) | dict(stars or {}), fitter.settings["seed"]
         simulation = Simulation(
             fitter.grid, snr=snr, stars=ranges, like=template, seed=seed, threads=fitter.threads
         )
-        simulation.spectra(min(n, 1))  # It refuses an n that is no count.
         chunks, what = simulation.chunks(n), f"simulated spectra ({describe_instrument(template)})"
     else:
         if any(given is not None for given in (stars, like, pixels, window)):
