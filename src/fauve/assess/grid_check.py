@@ -97,7 +97,7 @@ def _comparable(grid: Grid) -> tuple[Array, Array]:
     factors = grid.factors
     shapes = factors.coefficients @ np.linalg.qr(factors.components.T.astype(float)).R.T
     lengths = np.linalg.norm(shapes, axis=1)
-    if grid.is_absolute:
+    if grid.has_log_scale:
         brightness = np.log(factors.scale * lengths)
         values = np.column_stack([shapes / lengths[:, None], brightness - brightness.mean()])
         return values, np.ones(len(grid))

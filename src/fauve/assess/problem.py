@@ -15,9 +15,10 @@ from fauve.jit import Array
 from fauve.likelihood.covariance import error_matrix
 from fauve.likelihood.engine import minimise
 from fauve.likelihood.model import Constraints
+from fauve.models.spectrum.completion import complete
 from fauve.models.spectrum.instrument import Instruments
 from fauve.models.spectrum.model import SpectrumModel
-from fauve.models.spectrum.setup import complete, group
+from fauve.models.spectrum.setup import group
 from fauve.spectra import Spectra
 
 _ONLY_ROW = np.zeros(1, np.int64)

@@ -22,7 +22,8 @@ from fauve.formats import read_grid, write_spectra
 from fauve.formats.surveys import gaia
 from fauve.grid import Grid
 from fauve.jit import Array
-from fauve.models.spectrum.setup import complete, grid_span
+from fauve.models.spectrum.completion import complete
+from fauve.models.spectrum.setup import grid_span
 from fauve.parallel import map_blocks, split
 from fauve.spectra import Spectra, concatenate
 
@@ -34,7 +35,6 @@ _BLOCK = 256
 _PIXELS_AT_ONCE = 1 << 22
 _MOST_THREADS = 8
 _MOST_REDRAWS = 1000
-_MOTIONS = ("rv", "vsini", "broadening")
 
 
 class Simulation:
@@ -180,6 +180,11 @@ def instrument(grid: Grid, n_pixels: int | None = None, resolution: float | None
     return Spectra(0 * wavelength, wavelength=wavelength, medium=grid.medium, **widths)
 
 
+def star_names(grid: Grid) -> tuple[str, ...]:
+    """Return all that can be said of a star. Plain vectors cannot move or be broadened."""
+    return (*grid.names, *(() if grid.wavelength is None else ("rv", "vsini", "broadening")))
+
+
 def _widths(grid: Grid, wavelength: Array) -> dict[str, Any]:
     stated = {"resolution": grid.resolution, "fwhm": grid.fwhm}
     return {
@@ -207,7 +212,7 @@ def _blank(like: Spectra) -> Spectra:
 
 def _ranges(grid: Grid, stars: Mapping[str, Any]) -> dict[str, tuple[float, float]]:
     ranges = dict(zip(grid.names, map(tuple, grid.bounds.T), strict=True))
-    known = (*grid.names, *(() if grid.wavelength is None else _MOTIONS))
+    known = star_names(grid)
     for name in stars.keys() - set(known):
         raise FauveError(f"stars have no {name!r} here; choose from {', '.join(known)}")
     ranges |= {name: _range(stars[name], name) for name in known if name in stars}

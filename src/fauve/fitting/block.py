@@ -95,7 +95,9 @@ def _counts(model: SpectrumModel, estimate: Estimate) -> dict[str, Array]:
     count = np.maximum(sum(arm.count for arm in arms), 1)
     columns = {"snr": sum(np.nan_to_num(arm.snr) * arm.count for arm in arms) / count}
     if model.options.robust:
-        columns["n_rejected"] = estimate.n_rejected.astype(np.int32)
+        columns["n_rejected"] = (estimate.n_rejected + sum(arm.n_spikes for arm in arms)).astype(
+            np.int32
+        )
     return columns
 
 

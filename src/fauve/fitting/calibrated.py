@@ -12,12 +12,19 @@ from fauve.likelihood.model import Constraints
 from fauve.models.spectrum.model import SpectrumModel
 from fauve.models.spectrum.prepared import PreparedGrid
 from fauve.result import Flag
+from fauve.spectra.wavelengths import SPEED_OF_LIGHT
 
 FEWEST_NEIGHBOURS = 3.0
 """A star with fewer reference stars like it is outside the calibration."""
 
 # Ripples this large are more likely the broad lines of a star that the models do not describe.
 _LARGEST_RIPPLE, _LARGEST_FOREIGN_RIPPLE = 0.012, 0.02
+
+WIDTH_ERROR = 0.1
+"""The share to which the line widths of two instruments are taken to match."""
+
+# The variance that each broadening adds to a line, for a unit of its square.
+_VARIANCE_PER_SQUARE = {"vsini": 0.225, "broadening": 1.0}
 
 
 class ModelError(NamedTuple):
@@ -57,6 +64,11 @@ def model_error(model: SpectrumModel, estimate: Estimate, constraints: Constrain
     )
     response *= ~constraints.fixed[:, : model.n_reported, None]
     covariance = np.einsum("nij,nlj->nil", np.einsum("nik,nkj->nij", response, floor), response)
+
+    width = max(arm.prepared.width.mean() for arm in model.arms) * SPEED_OF_LIGHT
+    for j, name in enumerate(model.options.broadenings, model.broadenings.start):
+        error = 2 * WIDTH_ERROR * width**2 / _VARIANCE_PER_SQUARE[name]
+        covariance[:, j, j] += foreign * error**2 * ~constraints.fixed[:, j]
 
     flags = np.where(neighbours < FEWEST_NEIGHBOURS, int(Flag.OUTSIDE_CALIBRATION), 0)
     ripple = np.mean([arm.ripples.sizes for arm in model.arms], axis=0, dtype=float)

@@ -19,6 +19,7 @@ _POOR_RATIO = 1.25
 _MOST_REJECTED = 0.1
 
 _FEW_PIXELS = 50
+_FEW_RESIDUALS = 10
 
 # A bound this many sigmas away has no effect.
 _FAR = 3.5
@@ -61,7 +62,11 @@ def diagnose(
     chi2 = np.where(failed, np.nan, estimate.chi2) * inflation
     ratio = chi2 / np.maximum(dof, 1)
     excess = excess_sigmas(ratio, np.maximum(dof, 1) / np.maximum(redundancy, 1))
-    widening = np.where(known, np.where(excess > _WIDEN_SIGMAS, ratio, 1), np.fmax(ratio, 0.9))
+    # Noise that is measured from few residuals is itself uncertain: Student's t at one sigma.
+    student = 1 + 0.5 / np.maximum(dof, 1) + 0.34 / np.maximum(dof, 1) ** 2
+    widening = np.where(
+        known, np.where(excess > _WIDEN_SIGMAS, ratio, 1), np.fmax(ratio, 0.9) * student**2
+    )
     widening = np.ones_like(widening) if estimate.from_residuals else widening
     poor = (excess > _POOR_SIGMAS) & (ratio > _POOR_RATIO)
     poor |= estimate.n_rejected > _MOST_REJECTED * (count + estimate.n_rejected)
@@ -71,11 +76,14 @@ def diagnose(
     at_edge[:, model.broadenings] &= estimate.parameters[:, model.broadenings] > 0
     variance = _diagonal(estimate.noise) * widening[:, None] + _diagonal(estimate.systematic)
     vague = (variance > (_UNCONSTRAINED * np.ptp(limits, axis=0)) ** 2) | np.isinf(variance)
+    too_few = (count < min(_FEW_PIXELS, model.grid.n_pixels / 4)) | (
+        ~known & (dof < _FEW_RESIDUALS)
+    )
     raised = {
         Flag.AT_EDGE: at_edge[:, :r].any(axis=1),
         Flag.IN_HOLE: model.grid.layout.in_hole(points),
         Flag.POOR_FIT: poor,
-        Flag.TOO_FEW_PIXELS: count < min(_FEW_PIXELS, model.grid.n_pixels / 4),
+        Flag.TOO_FEW_PIXELS: too_few,
         Flag.UNCONSTRAINED: vague.any(axis=1),
     }
     flags = estimate.flags | sum(int(flag) * where for flag, where in raised.items())

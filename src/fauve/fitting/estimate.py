@@ -9,7 +9,7 @@ from fauve.jit import Array
 from fauve.likelihood.model import Constraints
 from fauve.models.spectrum.model import SpectrumModel
 from fauve.models.spectrum.velocity import find_velocities
-from fauve.models.spectrum.weights import keep_covered, set_aside_spikes
+from fauve.models.spectrum.weights import set_aside_spikes, settle_at
 
 # Broadening starts at this many lattice pixels, where lines respond to it almost linearly.
 _FIRST_BROADENING = 1.0
@@ -64,7 +64,7 @@ def begin(model: SpectrumModel, constraints: Constraints) -> tuple[Array, Array]
     parameters[:, model.broadenings] = (_FIRST_BROADENING * model.arms[0].optics.pixel_size) ** 2
     if model.options.velocities:
         rows, parameters = _velocities(model, constraints, parameters)
-    keep_covered(model, parameters[: model.n_rows])
+    settle_at(model, parameters[: model.n_rows])
     return rows, np.clip(parameters, constraints.lower[rows], constraints.upper[rows])
 
 

@@ -18,8 +18,9 @@ from fauve.fitting.settings import describe, model_options
 from fauve.fitting.vectors import ProjectionVectors, projection_vectors
 from fauve.grid import Grid
 from fauve.jit import Array
+from fauve.models.spectrum.completion import complete
 from fauve.models.spectrum.instrument import Instruments
-from fauve.models.spectrum.setup import complete, grid_span
+from fauve.models.spectrum.setup import grid_span
 from fauve.parallel import count_threads, map_blocks, split
 from fauve.projection.kernel import Kernel
 from fauve.projection.matisse import Matisse

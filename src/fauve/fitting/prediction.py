@@ -10,10 +10,11 @@ from fauve.errors import FauveError
 from fauve.fitting.best_fit import best_fit
 from fauve.fitting.settings import VELOCITIES
 from fauve.jit import Array
+from fauve.models.spectrum.completion import complete
 from fauve.models.spectrum.instrument import Instruments
 from fauve.models.spectrum.options import LARGEST_BROADENING, Options
-from fauve.models.spectrum.setup import complete, group
-from fauve.models.spectrum.weights import keep_covered
+from fauve.models.spectrum.setup import group
+from fauve.models.spectrum.weights import settle_at
 from fauve.parallel import split
 from fauve.result import Result
 from fauve.spectra import Spectra
@@ -47,7 +48,7 @@ def predict(instruments: Instruments, points: Any, like: Spectra) -> Array:
                 parameters = np.zeros((len(rows), model.size))
                 parameters[:, : model.n_reported] = values[block][rows]
                 parameters[:, model.broadenings] **= 2
-                keep_covered(model, parameters)
+                settle_at(model, parameters)
                 models[block][rows] = best_fit(
                     model, parameters, spectra[rows], windows, ["model"]
                 )["model"]

@@ -39,6 +39,15 @@ def model_options(
         if broadenings or ranges:
             raise FauveError("the grid has no wavelengths; leave out vsini, broadening and exclude")
         continuum, velocities = None if continuum == "auto" else continuum, None
+    elif typed := [(low, high) for low, high, medium in ranges if medium is None]:
+        first, last = grid.wavelength[[0, -1]]
+        meet = [
+            any(low * k < last and high * k > first for low, high in typed) for k in (1, 10, 1e4)
+        ]
+        if any(meet) and not meet[0]:
+            raise FauveError(
+                f"exclude misses the grid's {first:.0f} to {last:.0f}; give it in Angstrom"
+            )
     if rv_per_arm and velocities is None:
         raise FauveError("rv_per_arm needs a velocity to be fitted; set rv=True")
     return Options(

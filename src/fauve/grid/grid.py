@@ -19,7 +19,7 @@ from fauve.grid.nodes import Nodes
 from fauve.grid.scattered import Scattered
 from fauve.jit import Array
 from fauve.parallel import one_blas_thread
-from fauve.spectra.wavelengths import check_medium, in_angstrom, line_width
+from fauve.spectra.wavelengths import as_floats, check_medium, in_angstrom, line_width
 
 if TYPE_CHECKING:
     from fauve.grid.calibration import Calibration
@@ -29,8 +29,9 @@ MOST_PARAMETERS = 25
 _USUAL_UNITS = {"teff": "K", "logg": "dex", "mh": "dex", "feh": "dex", "alpha": "dex"}
 _RESERVED = {"rv", "vsini", "broadening", "id", "file", "chi2", "dof", "snr", "flags"}
 
-# Models whose brightness spans more than this factor are interpolated in its logarithm.
-_ABSOLUTE_SPAN = 3.0
+# Models whose brightness spans more than the first factor are absolute fluxes. The wider the span,
+# the more its logarithm is preferred: equally at the second factor, and always from the third.
+_ABSOLUTE_SPAN, _EVEN_SPAN, _ALWAYS_LOG_SPAN = 3.0, 30.0, 1e4
 
 
 class Grid:
@@ -95,12 +96,17 @@ class Grid:
             wavelength = in_angstrom(wavelength)
             if wavelength.shape != (n_pixels,):
                 raise FauveError(f"wavelength has shape {wavelength.shape}; give ({n_pixels},)")
+            if n_pixels < 2:
+                raise FauveError(
+                    "one pixel is no spectrum; leave out wavelength, to fit plain values"
+                )
             order = np.argsort(wavelength)
             self.wavelength = wavelength[order]
             if not (np.diff(self.wavelength, prepend=0) > 0).all():
                 raise FauveError(
                     "the grid's wavelengths must be positive, finite and all different"
                 )
+        self.was_reordered = bool((np.diff(order) < 0).any())
         self.resolution = _check_width(resolution, "resolution", order)
         self.fwhm = _check_width(None if fwhm is None else in_angstrom(fwhm), "fwhm", order)
         return order
@@ -145,6 +151,20 @@ class Grid:
         scale = self.factors.scale
         return self.wavelength is not None and bool(scale.max() > _ABSOLUTE_SPAN * scale.min())
 
+    @cached_property
+    def has_log_scale(self) -> bool:
+        """Whether brightness is interpolated in its logarithm, and not along with the shapes.
+
+        That suits a flux that grows as a power of the temperature, but not a parameter that is
+        itself a brightness. Whichever better predicts each model from its neighbours is used.
+        """
+        scale = self.factors.scale / np.median(self.factors.scale)
+        span = scale.max() / scale.min()
+        if not self.is_absolute or len(self) < 3 or span > _ALWAYS_LOG_SPAN:
+            return self.is_absolute and span > _ALWAYS_LOG_SPAN
+        misses = [self.layout.left_out(x[:, None])[0][:, 0] for x in (np.log(scale), scale)]
+        return bool(np.std(misses[0]) < np.std(misses[1] / scale) * span / _EVEN_SPAN)
+
     def line_width(self) -> Array:
         """Return the line-spread function's sigma in ln(wavelength): 0 if not smoothed."""
         return np.nan_to_num(line_width(self.wavelength, self.resolution, self.fwhm))
@@ -163,7 +183,7 @@ class Grid:
     def _interpolator(self) -> Interpolator:
         coefficients, scale = self.factors.coefficients, self.factors.scale[:, None]
         relative = scale / np.median(scale)
-        if self.is_absolute:
+        if self.has_log_scale:
             return Scaled(*map(self.layout.interpolator, (coefficients, np.log(relative))))
         return self.layout.interpolator(coefficients * relative)
 
@@ -225,7 +245,7 @@ class Grid:
 
 
 def _check_nodes(parameters: Any) -> Array:
-    nodes = np.array(parameters, np.float64)
+    nodes = np.array(as_floats(parameters, "parameters"), np.float64)
     nodes = nodes[:, None] if nodes.ndim == 1 else nodes
     if nodes.ndim != 2 or not 1 <= nodes.shape[1] <= MOST_PARAMETERS or not len(nodes):
         raise FauveError(
@@ -260,8 +280,8 @@ def _check_width(width: Any, name: str, order: Array) -> Any:
 
 
 def _compress(flux: Any, n_models: int, tolerance: float, plain_vectors: bool) -> Factors:
-    flux = np.asarray(flux)
-    if flux.ndim != 2 or len(flux) != n_models or flux.dtype.kind not in "fiu":
+    flux = as_floats(flux, "flux")
+    if flux.ndim != 2 or len(flux) != n_models:
         raise FauveError(f"flux has shape {flux.shape}; give numbers as ({n_models}, pixels)")
     finite = np.isfinite(flux)
     if finite.any() and not finite.all(axis=1).any():

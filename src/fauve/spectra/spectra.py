@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from fauve.correlation import check_correlation
 from fauve.errors import FauveError
-from fauve.spectra.wavelengths import check_medium, in_angstrom, line_width
+from fauve.spectra.wavelengths import as_floats, check_medium, in_angstrom, line_width
 
 PIXEL_FIELDS = ("flux", "error", "mask", "wavelength", "resolution", "fwhm")
 """The fields whose last axis may run over pixels, and whose first over spectra if they have two."""
@@ -61,7 +61,7 @@ class Spectra:
     error_known: Any = None
 
     def __post_init__(self, mask_bits: int | None) -> None:
-        flux = np.atleast_2d(_floats(self.flux, "flux"))
+        flux = np.atleast_2d(as_floats(self.flux, "flux"))
         if flux.ndim != 2 or not flux.shape[1]:
             raise FauveError(f"flux has shape {flux.shape}; give (spectra, pixels) or (pixels,)")
         self._set(flux=flux, medium=check_medium(self.medium), **self._errors(flux, self.flux))
@@ -83,7 +83,7 @@ class Spectra:
             return {}
         if getattr(error, "unit", None) and getattr(given_flux, "unit", None):
             error = error.to(given_flux.unit)
-        return {"error": _broadcastable(_floats(error, "error"), flux.shape, "error")}
+        return {"error": _broadcastable(as_floats(error, "error"), flux.shape, "error")}
 
     def _instrument(self) -> dict[str, Any]:
         if self.resolution is not None and self.fwhm is not None:
@@ -91,9 +91,13 @@ class Spectra:
         values = {}
         for name in ("wavelength", "resolution", "fwhm"):
             if (given := getattr(self, name)) is not None:
-                array = np.asarray(given, float) if name == "resolution" else in_angstrom(given)
-                if (array <= 0).any() or np.isinf(array).any():
-                    raise FauveError(f"{name} must be positive and finite; check its column")
+                array = in_angstrom(given, name) if name != "resolution" else as_floats(given, name)
+                array = np.asarray(array, float)
+                if (wrong := (array <= 0) | np.isinf(array)).any():
+                    # Of each spectrum's own values, a wrong one is padding, or that spectrum's fault.
+                    if array.ndim < 2 or wrong.all():
+                        raise FauveError(f"{name} must be positive and finite; check its column")
+                    array = np.where(wrong, np.nan, array)
                 values[name] = self._per_pixel(array, name)
         if "wavelength" in values and values["wavelength"].shape[-1:] != (self.n_pixels,):
             raise FauveError(f"wavelength must have one value for each of {self.n_pixels} pixels")
@@ -116,7 +120,10 @@ class Spectra:
         if self.error_known is not None:
             values["error_known"] = self._column(self.error_known, "error_known").astype(bool)
         if self.barycentric is not None:
-            velocity = np.asarray(self.barycentric, float)
+            given = self.barycentric
+            velocity = np.asarray(
+                given.to_value("km/s") if hasattr(given, "unit") else given, float
+            )
             if velocity.ndim < 2:
                 velocity = self._column(velocity, "barycentric")[:, None]
             shape = (len(self), len(self.arms))
@@ -169,6 +176,11 @@ class Spectra:
         ends = np.cumsum(self.arms).tolist()
         return [slice(end - size, end) for size, end in zip(self.arms, ends, strict=True)]
 
+    @property
+    def stated_width(self) -> Any:
+        """Whichever of `resolution` and `fwhm` was given, or None."""
+        return self.resolution if self.fwhm is None else self.fwhm
+
     def line_width(self) -> NDArray[np.float64]:
         """Return the line-spread function's sigma in ln(wavelength), or NaN if it is unknown."""
         return line_width(self.wavelength, self.resolution, self.fwhm)
@@ -219,17 +231,6 @@ def _rejected(mask: NDArray[Any], bits: int | None) -> NDArray[np.bool_]:
     if mask.dtype.kind == "f":
         mask = np.where(np.abs(mask) < 2.0**63, mask, -1).astype(np.int64)
     return (mask.astype(np.uint64) & np.uint64(bits)) != 0
-
-
-def _floats(values: Any, name: str) -> NDArray[Any]:
-    """Return native floats with NaN at masked entries, without copying those that already are."""
-    try:
-        array = np.asanyarray(values)
-        single = array.dtype.kind == "f" and array.dtype.itemsize <= 4
-        array = array.astype(np.float32 if single else np.float64, copy=False)
-    except (TypeError, ValueError):
-        raise FauveError(f"{name} must be a rectangular array of numbers") from None
-    return np.asarray(array.filled(np.nan) if hasattr(array, "filled") else array)
 
 
 def _broadcastable(array: NDArray[Any], shape: tuple[int, ...], name: str) -> NDArray[Any]:

@@ -16,7 +16,18 @@ FWHM_PER_SIGMA = 2.3548200450309493
 _SHORTEST_IN_AIR = 2000.0
 
 
-def in_angstrom(wavelength: Any) -> NDArray[np.float64]:
+def as_floats(values: Any, name: str) -> NDArray[Any]:
+    """Return native floats with NaN at masked entries, without copying those that already are."""
+    try:
+        array = np.asanyarray(values)
+        single = array.dtype.kind == "f" and array.dtype.itemsize <= 4
+        array = array.astype(np.float32 if single else np.float64, copy=False)
+    except (TypeError, ValueError):
+        raise FauveError(f"{name} must be a rectangular array of numbers") from None
+    return np.asarray(array.filled(np.nan) if hasattr(array, "filled") else array)
+
+
+def in_angstrom(wavelength: Any, name: str = "wavelength") -> NDArray[np.float64]:
     """Return wavelengths in Angstrom, from a Quantity or from numbers that already are."""
     if getattr(wavelength, "unit", None) is not None:
         from astropy import units
@@ -25,7 +36,7 @@ def in_angstrom(wavelength: Any) -> NDArray[np.float64]:
             wavelength = units.Quantity(wavelength).to_value(units.AA, units.spectral())
         except units.UnitsError:
             raise FauveError(f"{wavelength.unit} is not a wavelength; give Angstrom") from None
-    return np.asarray(wavelength, np.float64)
+    return as_floats(wavelength, name).astype(np.float64, copy=False)
 
 
 def check_medium(medium: Any) -> str | None:

@@ -11,7 +11,8 @@ import numpy as np
 from fauve.fitting.fitter import Fitter
 from fauve.grid import Grid
 from fauve.jit import Array
-from fauve.models.spectrum.setup import complete, doppler, grid_axis
+from fauve.models.spectrum.completion import complete
+from fauve.models.spectrum.setup import doppler, grid_axis
 from fauve.result import Result
 from fauve.spectra import Spectra
 from fauve.survey.batching import batches

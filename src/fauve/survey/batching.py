@@ -24,7 +24,7 @@ def batches(chunks: Sequence[Spectra], moving: bool) -> Iterator[tuple[Array, Sp
 
 
 def _layout(spectra: Spectra, moving: bool) -> Hashable:
-    width = spectra.resolution if spectra.fwhm is None else spectra.fwhm
+    width = spectra.stated_width
     # Spectra that leave something unsaid are understood only on the grid's own pixels.
     stated = all(fact is not None for fact in (spectra.wavelength, spectra.medium, width))
     pixels: Hashable = spectra.arms, _shared(spectra.wavelength), _shared(width)

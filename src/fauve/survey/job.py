@@ -14,7 +14,7 @@ from fauve.fitting.fitter import Fitter
 from fauve.formats import ReadOptions, iter_spectra
 from fauve.formats.reading import CHUNK_PIXELS
 from fauve.jit import Array
-from fauve.models.spectrum.setup import complete
+from fauve.models.spectrum.completion import complete
 from fauve.result import Result
 from fauve.spectra import Spectra, concatenate
 from fauve.spectra.stacking import join_by_id

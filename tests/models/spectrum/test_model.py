@@ -8,12 +8,13 @@ from scipy.integrate import quad_vec
 
 import fauve
 from fauve.correlation import draw_noise
+from fauve.models.spectrum.completion import complete
 from fauve.models.spectrum.degrade import degrade
 from fauve.models.spectrum.instrument import Instruments
 from fauve.models.spectrum.options import Options
 from fauve.models.spectrum.ripple import whiten
-from fauve.models.spectrum.setup import complete, group
-from fauve.models.spectrum.weights import keep_covered
+from fauve.models.spectrum.setup import group
+from fauve.models.spectrum.weights import settle_at
 from tests import toys
 
 POINT = np.array([[5300, 2.9, -0.1]])
@@ -24,7 +25,7 @@ def build(grid, spectra, **options):
     options, spectra = Options(**options), complete(spectra, grid)
     ((_, windows),) = group(spectra, grid, options)
     model = Instruments(grid, options).model(spectra, windows)
-    keep_covered(model, np.zeros((len(spectra), model.size)))
+    settle_at(model, np.zeros((len(spectra), model.size)))
     return model
 
 
@@ -124,7 +125,7 @@ def test_smoothed_data_state_the_noise_that_they_have(rng, lags):
     axis, error = np.arange(600.0), np.tile(np.linspace(1, 3, 600), (2000, 1))
     flux = error * draw_noise(rng, error.shape, np.array(lags))
     flux[:, 300:340] = np.nan
-    smooth, stated, new_lags, _ = degrade(
+    smooth, stated, new_lags, *_ = degrade(
         flux, error, axis, 0 * axis + 3, 0 * axis + 5, 5, np.array([lags])
     )
     assert np.isnan(smooth[:, 60:68]).all()

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from fauve.assess.calibration.references import References
-from fauve.fitting.calibrated import FEWEST_NEIGHBOURS
+from fauve.fitting.calibrated import FEWEST_NEIGHBOURS, WIDTH_ERROR
 from fauve.grid import Grid
 from fauve.grid.calibration import Calibration
 from fauve.jit import Array
@@ -26,6 +26,7 @@ _LONG_LENGTH, _LONG_VARIANCE = 6.0, 30.0
 # The process is carried by this many stars at most, so that its cost grows linearly.
 _MOST_CENTRES = 256
 _MOST_CORRECTIONS = 24
+_WIDTH_PATTERNS = 2
 
 # Stars within this length are alike. It grows while more than a share of the references would be
 # flagged as alone, or the typical one would have few neighbours.
@@ -44,7 +45,7 @@ class Settings:
 
     length: float = 1.5
     ridge: float = 0.1
-    n_nuisance: int = 24
+    n_nuisance: int = 16
 
 
 class Space(NamedTuple):
@@ -183,15 +184,30 @@ def learn(
         references.models**2, axis=1
     )
     rest /= 1 - len(patterns) / len(left)
+    nuisance = (
+        np.vstack([patterns * size[:, None], _width_patterns(blank, references)]) / len(left) ** 0.5
+    )
     return replace(
         blank,
         weights=weights.astype(np.float32),
         correction=correction.astype(np.float32),
-        nuisance=(patterns * size[:, None] / np.sqrt(len(left))).astype(np.float32),
+        nuisance=nuisance.astype(np.float32),
         # The stars that are described best have the least noise to mistake for the models' error.
         scatter=float(np.sqrt(max(np.percentile(rest - references.noise**2, 20), 0))),
         log_neighbours=_log_neighbours(chunks, references.points, space),
     )
+
+
+def _width_patterns(blank: Calibration, references: References) -> Array:
+    """Return how the stars would change if their line width were off by its likely error.
+
+    The references share that error, so their residuals cannot show it, but other instruments do.
+    """
+    axis = np.log(blank.wavelength)
+    spectra = references.models + references.residuals.mean(axis=0)
+    bend = np.gradient(np.gradient(spectra, axis, axis=1), axis, axis=1)
+    size, patterns = _principal(bend * WIDTH_ERROR * blank.line_width**2, _WIDTH_PATTERNS)
+    return patterns * size[:, None]
 
 
 def _log_neighbours(chunks: list[Array], points: Array, space: Space) -> Array:

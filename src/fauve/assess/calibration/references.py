@@ -14,7 +14,8 @@ from fauve.formats import match_rows, read_table
 from fauve.grid import Grid
 from fauve.grid.calibration import Calibration
 from fauve.jit import Array
-from fauve.models.spectrum.setup import complete, doppler, grid_axis, sharpest_width
+from fauve.models.spectrum.completion import complete
+from fauve.models.spectrum.setup import doppler, grid_axis, sharpest_width
 from fauve.result import Flag
 from fauve.spectra import Spectra
 from fauve.spectra.resampling import resampling

@@ -24,7 +24,7 @@ from fauve.formats import read_grid, read_spectra
 from fauve.grid import Grid
 from fauve.grid.calibration import Calibration
 from fauve.jit import Array
-from fauve.models.spectrum.setup import complete
+from fauve.models.spectrum.completion import complete
 from fauve.parallel import one_blas_thread
 from fauve.result import Result
 from fauve.spectra import Spectra
@@ -32,7 +32,7 @@ from fauve.spectra import Spectra
 MOST_STARS = 50_000
 
 _SETTINGS = ("continuum", "rv", "rv_per_arm", "robust", "exclude", "threads")
-_NUISANCE_COUNTS = (8, 16, 24)
+_NUISANCE_COUNTS = (16, 8, 32)
 
 # A label is taken to be wrong where it misses the cross-validated fit by this many sigmas.
 _WRONG_SIGMAS = 5.0
@@ -164,12 +164,14 @@ class _Study:
         trusted = trusted if trusted.sum() >= FEWEST_STARS else everyone
         with one_blas_thread():
             smoothness = choose_smoothness(self.references[trusted], self.space)
-        counts = sorted({min(count, int(trusted.sum()) - 1) for count in _NUISANCE_COUNTS})
+        counts = dict.fromkeys(min(count, int(trusted.sum()) - 1) for count in _NUISANCE_COUNTS)
         choices = [replace(smoothness, n_nuisance=count) for count in counts]
         tried = {choice: self.cross_validate(trusted, choice) for choice in choices}
-        # More nuisance vectors carry better to other instruments, so fewer must clearly win.
+        # Fewer vectors than usual carry worse to other instruments, and more are slower. So either
+        # must win by more than chance.
         costs = np.array([self._cost(tried[choice], trusted) for choice in choices])
-        best = choices[np.flatnonzero(costs <= costs.min() + 0.5 / trusted.sum() ** 0.5)[-1]]
+        costs[0] -= 1 / trusted.sum() ** 0.5
+        best = choices[costs.argmin()]
         return best, trusted, tried[best]
 
     def _wrong(self, validated: Result) -> Array:

@@ -70,6 +70,7 @@ class Arm:
     Attributes:
         frame: (n, 2) the centre and the half-width of each continuum's span.
         covered: (n, 2) the range of `pixels.position` that the grid covers at each velocity.
+        blur: what `lacking_variance` gives at each velocity.
     """
 
     def __init__(self, prepared: PreparedGrid, pixels: Pixels) -> None:
@@ -86,6 +87,7 @@ class Arm:
         )
         self.frame = np.zeros((len(pixels.flux), 2), np.float32)
         self.covered = np.tile([-np.inf, np.inf], (len(pixels.flux), 1))
+        self.blur = np.empty((0, 0), np.float32)
         self.ripples = Ripples(prepared, pixels)
         self._equal: EqualErrors | None = None
         self._work: dict[int, _Work] = {}
@@ -133,8 +135,8 @@ class Arm:
         **wanted: Array,
     ) -> Array:
         pixels = self.pixels
-        seen = pixels.flux, pixels.root_weight, pixels.position, pixels.abscissa, pixels.blur
-        data = _Data(*seen, self.frame, self.ripples.gains)
+        seen = pixels.flux, pixels.root_weight, pixels.position, pixels.abscissa
+        data = _Data(*seen, self.blur, self.frame, self.ripples.gains)
         work = self._workspace(coefficients.shape[1] + local.shape[1] + 1)
         rows, coefficients, local = map(np.ascontiguousarray, (rows, coefficients, local))
         _evaluate(

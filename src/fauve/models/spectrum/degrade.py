@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fauve.jit import Array, kernel, step
+from fauve.jit import Array
+from fauve.models.spectrum.bridging import bridge
 from fauve.models.spectrum.prepared import PreparedGrid
 from fauve.models.spectrum.setup import sharpest_width
 from fauve.spectra.resampling import Resampling, resampling
@@ -13,8 +14,10 @@ from fauve.spectra.wavelengths import FWHM_PER_SIGMA
 # A smoothed pixel is dropped when more than this share of its kernel falls in a wide gap.
 _MOST_MISSING = 0.03
 
-# A pixel with an error this many times the typical one would swamp its neighbours.
-_NOISIEST = 20.0
+# A kernel of fewer pixels than this is narrow. It may lean more on a missing pixel, since that is
+# then a neighbour whose straight-line stand-in is good enough for its small share.
+_NARROW = 0.8
+_MOST_MISSING_IF_NARROW = 0.2
 
 MOST_LAGS = 16
 
@@ -26,12 +29,14 @@ class Smoothed(NamedTuple):
         flux, error: (n, pixels), with NaN flux where too much was missing.
         lags: (n, MOST_LAGS) the correlation of the noise.
         quietening: (n, 1) the new errors over the old.
+        n_spikes: (n, 1) raw pixels that were rejected first.
     """
 
     flux: Array
     error: Array
     lags: Array
     quietening: Array
+    n_spikes: Array
 
 
 def to_models_width(
@@ -50,20 +55,34 @@ def to_models_width(
     width = np.where(np.isnan(width), np.fmin(unstated, wanted), width)
     error = np.broadcast_to(error, flux.shape)
     axis, width, wanted = np.broadcast_arrays(axis, width, wanted)
-    shapes = flux[:, ::stride].shape, (len(flux), MOST_LAGS), (len(flux), 1)
-    smoothed = Smoothed(*(np.full(shape, np.nan) for shape in (shapes[0], *shapes)))
+    widths = *[len(axis[0, ::stride])] * 2, MOST_LAGS, 1, 1
+    smoothed = Smoothed(*(np.full((len(flux), width), np.nan) for width in widths))
     for i, size in enumerate(np.isfinite(axis).sum(axis=1)):
         rows = slice(None) if len(axis) == 1 else slice(i, i + 1)
         instrument = axis[i, :size], width[i, :size], wanted[i, :size]
         own_lags = lags if len(lags) == 1 else lags[rows]
-        some = degrade(flux[rows, :size], error[rows, :size], *instrument, stride, own_lags)
+        some = degrade(
+            flux[rows, :size],
+            error[rows, :size],
+            *instrument,
+            stride,
+            own_lags,
+            prepared.options.robust,
+        )
         for whole, part in zip(smoothed, some, strict=True):
             whole[rows, : part.shape[1]] = part
     return smoothed
 
 
 def degrade(
-    flux: Array, error: Array, axis: Array, own: Array, wanted: Array, stride: int, lags: Array
+    flux: Array,
+    error: Array,
+    axis: Array,
+    own: Array,
+    wanted: Array,
+    stride: int,
+    lags: Array,
+    robust: bool = False,
 ) -> Smoothed:
     """Smooth spectra that share their pixels, and keep one pixel in `stride`.
 
@@ -72,20 +91,31 @@ def degrade(
         axis: (p,) ln(wavelength).
         own, wanted: (p,) line widths.
         lags: (n or 1, lags) correlation of the noise.
+        robust: whether to drop spikes first.
     """
-    sigma = np.sqrt(np.fmax(wanted**2 - own**2, 0))[::stride]
+    sigma, pixel = np.sqrt(np.fmax(wanted**2 - own**2, 0))[::stride], np.ptp(axis) / (len(axis) - 1)
     smooth = resampling(axis, axis[::stride], sigma)
-    widest_gap = FWHM_PER_SIGMA * np.median(own / np.gradient(axis))
-    filled, variance, missing, unit = _bridge_gaps(
-        np.array(flux, order="C"), np.array(error, flux.dtype, order="C"), max(widest_gap, 2.0)
-    )
-    gain, new_lags = _propagate(smooth.taps[len(sigma) // 2], stride, lags)
-    new_variance = gain * Resampling(smooth.first, smooth.taps**2)(variance)
+    per_fwhm = FWHM_PER_SIGMA * np.median(own) / pixel
+    # Under a narrow kernel, a bridged pixel would only repeat its neighbours.
+    widest_gap = int(max(1.5 * per_fwhm, 2)) if np.median(sigma) > _NARROW * pixel else 0
+    raw = bridge(flux, error, widest_gap, robust * (1 + int(per_fwhm > 3)))
     cut_short = np.minimum(axis[::stride] - axis[0], axis[-1] - axis[::stride]) < 2 * sigma
-    unsound = cut_short | (Resampling(smooth.first, np.abs(smooth.taps))(missing) > _MOST_MISSING)
-    new_flux = np.where(unsound, np.nan, smooth(filled))
-    quietening = np.sqrt(gain * np.sum(smooth.taps[len(sigma) // 2] ** 2))
-    return Smoothed(new_flux * unit, np.sqrt(new_variance) * unit, new_lags, quietening)
+    missing = Resampling(smooth.first, np.abs(smooth.taps))(raw.missing)
+    unsound = cut_short | (missing > (_MOST_MISSING if widest_gap else _MOST_MISSING_IF_NARROW))
+
+    # One correlation must serve all pixels: that under the narrowest kernel. Under wider ones, the
+    # variance is stated as if it were that kernel, which is right for any smooth signal.
+    powers = np.sum(smooth.taps**2, axis=1, keepdims=True)
+    narrowest = np.where(cut_short, 0, powers[:, 0]).argmax()
+    gain, new_lags = _propagate(smooth.taps[narrowest], stride, lags)
+    as_narrowest = Resampling(smooth.first, smooth.taps**2 * (powers[narrowest] / powers))
+    return Smoothed(
+        flux=np.where(unsound, np.nan, smooth(raw.flux)) * raw.unit,
+        error=np.sqrt(gain * as_narrowest(raw.variance)) * raw.unit,
+        lags=new_lags,
+        quietening=np.sqrt(gain * powers[narrowest]),
+        n_spikes=raw.n_spikes[:, None],
+    )
 
 
 def _propagate(taps: Array, stride: int, lags: Array) -> tuple[Array, Array]:
@@ -98,61 +128,3 @@ def _propagate(taps: Array, stride: int, lags: Array) -> tuple[Array, Array]:
         covariance += np.outer(correlation, overlap[apart + lag] + overlap[np.abs(apart - lag)])
     new_lags = covariance[:, 1:] / covariance[:, :1]
     return covariance[:, :1], np.where(np.abs(new_lags) > 1e-3, new_lags, 0)
-
-
-@kernel
-def _bridge_gaps(flux: Array, error: Array, widest_gap: float) -> tuple[Array, Array, Array, Array]:
-    """Return flux, variance and wide gaps, as float32 in units of each spectrum's typical error."""
-    filled = np.empty(flux.shape, np.float32)
-    variance = np.empty(flux.shape, np.float32)
-    missing = np.empty(flux.shape, np.float32)
-    unit = np.empty((len(flux), 1))
-    for i in range(len(flux)):
-        unit[i, 0] = _typical_error(flux[i], error[i])
-        _bridge(flux[i], error[i], unit[i, 0], widest_gap, filled[i], variance[i], missing[i])
-    return filled, variance, missing, unit
-
-
-@step
-def _typical_error(flux: Array, error: Array) -> float:
-    count, total = 0.0, 0.0
-    for p in range(len(flux)):
-        usable = (abs(flux[p]) < np.inf) & (error[p] > 0) & (error[p] < np.inf)
-        count += 1.0 if usable else 0.0
-        total += 1 / error[p] if usable else 0.0
-    return count / total if count else 1.0
-
-
-@step
-def _bridge(
-    flux: Array,
-    error: Array,
-    unit: float,
-    widest_gap: float,
-    filled: Array,
-    variance: Array,
-    missing: Array,
-) -> None:
-    """Join usable pixels by straight lines. Each then stands for half of the gaps beside it."""
-    scale, n_missing = 1 / unit, 0
-    for p in range(len(flux)):
-        usable = (abs(flux[p]) < 1e30 * unit) & (error[p] > 0) & (error[p] < _NOISIEST * unit)
-        filled[p] = flux[p] * scale if usable else 0.0
-        variance[p] = (error[p] * scale) ** 2 if usable else 0.0
-        missing[p] = not usable
-        n_missing += not usable
-    last, weight = -1, 1.0
-    for p in range(len(flux) if n_missing else 0):
-        if missing[p]:
-            continue
-        gap, before = p - last - 1, weight
-        weight = 1.0
-        if gap and last >= 0:
-            for q in range(last + 1, p):
-                filled[q] = filled[last] + (filled[p] - filled[last]) * (q - last) / (gap + 1)
-                missing[q] = gap > 2 * widest_gap
-            if gap <= 2 * widest_gap:
-                weight += gap / 2
-                variance[last] *= (1 + gap / 2 / before) ** 2
-                variance[p] *= weight**2
-        last = p

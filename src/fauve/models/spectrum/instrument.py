@@ -5,6 +5,8 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from fauve.grid import Grid
 from fauve.models.spectrum.arm import Arm
 from fauve.models.spectrum.model import SpectrumModel
@@ -37,13 +39,14 @@ class Instruments:
 
     def model(self, spectra: Spectra, windows: Sequence[Window]) -> SpectrumModel:
         """Return the model of spectra that `group` found to share these windows."""
-        arms: list[Arm] = []
-        for window in windows:
-            prepared = self._prepare(window.setup)
-            pixels = load(spectra.arm(window.arm), window, prepared)
-            if self.options.continuum == "scale" and arms:
-                pixels.rescale(arms[0].pixels.scale)
-            arms.append(Arm(prepared, pixels))
+        prepared = [self._prepare(window.setup) for window in windows]
+        seen = [load(spectra.arm(w.arm), w, p) for w, p in zip(windows, prepared, strict=True)]
+        if self.options.continuum == "scale" and len(seen) > 1:
+            fullest = np.argmax([pixels.count for pixels in seen], axis=0)
+            scale = np.array([pixels.scale for pixels in seen])[fullest, np.arange(len(spectra))]
+            for pixels in seen:
+                pixels.rescale(scale)
+        arms = list(map(Arm, prepared, seen))
         return SpectrumModel(arms, [window.arm for window in windows], len(spectra.arms))
 
     def _prepare(self, setup: Setup) -> PreparedGrid:

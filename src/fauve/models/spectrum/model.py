@@ -13,10 +13,6 @@ Source = Callable[[Arm, Array, Array], Array]
 """Given an arm, k rows and their (k, r) leading parameters, returns (k, 1 + r, components)."""
 
 
-# Steps are dearer with nuisance vectors, and the error floor hides what a last one would gain.
-_CALIBRATED_STOPPING = Stopping(tolerance=0.4, most_evaluations=40)
-
-
 def _interpolated(arm: Arm, rows: Array, points: Array) -> Array:
     return arm.prepared.interpolator(points)
 
@@ -48,8 +44,6 @@ class SpectrumModel(Model):
     ) -> None:
         self.arms, self.numbers, self.n_arms, self.source = arms, numbers, n_arms, source
         self.grid, self.options = arms[0].prepared.grid, arms[0].prepared.options
-        if self.grid.calibration is not None:
-            self.stopping = _CALIBRATED_STOPPING
         self.n_rows = len(arms[0].pixels.flux)
         self.size = 0
         self.leading = self._take(len(self.grid.names) if n_leading is None else n_leading)

@@ -3,22 +3,28 @@
 import numpy as np
 
 from fauve.jit import Array, kernel
+from fauve.models.spectrum.pixels import Pixels
 from fauve.models.spectrum.prepared import PreparedGrid
 
 
-def lacking_variance(width: Array, position: Array, prepared: PreparedGrid, n: int) -> Array:
-    """Return `Pixels.blur` for n spectra, from their (n, w or 1) line widths."""
-    variance = np.zeros((n, len(prepared.axis) + 1), np.float32)
-    own = np.broadcast_to((width / prepared.pixel_size) ** 2, (n, width.shape[1])).astype(
-        np.float32
+def lacking_variance(pixels: Pixels, prepared: PreparedGrid, shifts: Array) -> Array:
+    """Return (n, lattice + 1) variances in pixels^2, for spectra at (n,) shifts in ln(wavelength).
+
+    Each row ends with its largest value. There are no rows where no blur is needed.
+    """
+    if not len(pixels.own_width):
+        return np.empty((0, 0), np.float32)
+    own, present = ((w / prepared.pixel_size) ** 2 for w in (pixels.own_width, prepared.width))
+    own = np.broadcast_to(own, (len(shifts), own.shape[1])).astype(np.float32)
+    variance = np.zeros((len(shifts), len(present) + 1), np.float32)
+    _spread(
+        own, pixels.position, shifts / prepared.pixel_size, present.astype(np.float32), variance
     )
-    present = ((prepared.width / prepared.pixel_size) ** 2).astype(np.float32)
-    _spread(own, position, float(prepared.shifts.mean() / prepared.pixel_size), present, variance)
     return variance
 
 
 @kernel
-def _spread(own: Array, position: Array, shift: float, present: Array, variance: Array) -> None:
+def _spread(own: Array, position: Array, shifts: Array, present: Array, variance: Array) -> None:
     """Give each pixel of the lattice the variance that it lacks at the data's nearest pixel."""
     for i in range(len(own)):
         places, q, wanted = position[min(i, len(position) - 1)], 0, np.float32(0)
@@ -27,7 +33,7 @@ def _spread(own: Array, position: Array, shift: float, present: Array, variance:
             if p < own.shape[1]:
                 if not (own[i, p] > 0 and places[p] > 0):
                     continue
-                wanted, end = own[i, p], min(int(places[p] - shift) + 1, end)
+                wanted, end = own[i, p], min(int(places[p] - shifts[i]) + 1, end)
             while q < end:
                 variance[i, q] = max(wanted - present[q], np.float32(0))
                 variance[i, -1] = max(variance[i, -1], variance[i, q])

@@ -7,7 +7,6 @@ import numpy as np
 from fauve.jit import Array, aligned_copy, padded, row_length
 from fauve.models.spectrum.cleaning import add_scatter, clean, guess_noise
 from fauve.models.spectrum.degrade import to_models_width
-from fauve.models.spectrum.own_width import lacking_variance
 from fauve.models.spectrum.prepared import PreparedGrid
 from fauve.models.spectrum.setup import Window, doppler, has_own_width
 from fauve.spectra import Spectra
@@ -33,8 +32,9 @@ class Pixels:
         position: (n or 1, w) place on the prepared grid's axis at no velocity, in its pixels.
         reached: (n or 1, w) whether the grid covers the pixel at any velocity that is allowed.
         abscissa: (n or 1, w) wavelength less a constant, for the continuum.
-        blur: (n, lattice + 1) variance in pixels^2 that each spectrum's own resolution adds to the
-            models, followed by its largest value. It has no rows where none is needed.
+        own_width: (n or 1, pixels or 1) line widths that the prepared grid does not yet have, or
+            no rows.
+        n_spikes: (n,) raw pixels that were rejected before any smoothing.
     """
 
     flux: Array
@@ -50,11 +50,12 @@ class Pixels:
     position: Array
     reached: Array
     abscissa: Array
-    blur: Array
+    own_width: Array
+    n_spikes: Array
 
     def rescale(self, scale: Array) -> None:
         """Change the flux that is 1 for each spectrum, before any weights have been narrowed."""
-        ratio = (self.scale / scale).astype(np.float32)[:, None]
+        ratio = np.where(self.count, self.scale / scale, 1).astype(np.float32)[:, None]
         self.flux *= ratio
         self.base_weight /= ratio
         self.scale = scale
@@ -62,16 +63,18 @@ class Pixels:
 
 def load(arm: Spectra, window: Window, prepared: PreparedGrid) -> Pixels:
     """Cut one arm to its window, bring it to the models' resolution, and weigh its pixels."""
-    wavelength = _cut(arm.wavelength, window)
-    flux = _cut(_masked(arm, prepared), window)
+    wavelength, flux = _cut(arm.wavelength, window), _cut(_masked(arm, prepared), window)
+    known = np.full(len(arm), arm.error is not None) & (arm.error_known is None or arm.error_known)
     error = np.ones((1, 1), flux.dtype) if arm.error is None else _cut(arm.error, window)
+    if not known.all():
+        error = _on_flux_scale(error, flux, known)
     lags = np.zeros((1, 0)) if arm.correlation is None else np.atleast_2d(arm.correlation)
-    axis = np.log(wavelength)
-    width = _cut(arm.line_width(), window) if window.stride or has_own_width(arm) else None
-    quietening = np.ones((1, 1))
-    if width is not None and window.stride:
+    axis, own_width = np.log(wavelength), has_own_width(arm, prepared.options)
+    width = _cut(arm.line_width(), window) if window.stride or own_width else np.empty((0, 0))
+    quietening, n_spikes = np.ones((1, 1)), np.zeros((len(arm), 1))
+    if window.stride:
         smoothed = to_models_width(flux, error, axis, width, lags, window.stride, prepared)
-        flux, error, lags, quietening = smoothed
+        flux, error, lags, quietening, n_spikes = smoothed
         wavelength, axis, width = (a[:, :: window.stride] for a in (wavelength, axis, width))
     if arm.barycentric is not None:
         axis = axis + doppler(arm.barycentric)
@@ -79,19 +82,13 @@ def load(arm: Spectra, window: Window, prepared: PreparedGrid) -> Pixels:
     inflation = np.ones(len(arm)) + np.maximum(2 * sum(lags.T), 0)
 
     cleaned = clean(flux, error, usable, inflation, prepared.unit if prepared.degree < 0 else 0.0)
-    known = np.full(len(arm), arm.error is not None) & (arm.error_known is None or arm.error_known)
     if not known.all():
         guess_noise(cleaned, np.flatnonzero(~known), inflation)
     noise_share = np.ones(len(arm))
     if prepared.scatter:
         variance = np.where(known, prepared.scatter**2 * inflation, 0)
         add_scatter(cleaned.flux, cleaned.weight, variance, noise_share)
-    blur = np.empty((0, 0), np.float32)
-    if width is not None and has_own_width(arm):
-        blur = lacking_variance(width, position, prepared, len(arm))
-    abscissa = aligned_copy(
-        np.nan_to_num(wavelength - np.exp(prepared.axis.mean())), None, position.shape[1]
-    )
+    from_middle = np.nan_to_num(wavelength - np.exp(prepared.axis.mean()))
     return Pixels(
         flux=cleaned.flux,
         base_weight=cleaned.weight,
@@ -105,9 +102,20 @@ def load(arm: Spectra, window: Window, prepared: PreparedGrid) -> Pixels:
         inflation=inflation,
         position=position,
         reached=usable,
-        abscissa=abscissa,
-        blur=blur,
+        abscissa=aligned_copy(from_middle, width=position.shape[1]),
+        own_width=width if own_width else width[:0],
+        n_spikes=n_spikes[:, 0].astype(int),
     )
+
+
+def _on_flux_scale(error: Array, flux: Array, known: Array) -> Array:
+    """Scale errors that hold only up to a factor to the size of the flux, whatever its unit."""
+    flux_size, error_size = (
+        np.fmax.reduce(np.where(np.isinf(a), 0, np.abs(a)), axis=1, keepdims=True)
+        for a in (flux[:, ::8], error[:, ::8])
+    )
+    usable = ~known[:, None] & (flux_size > 0) & (error_size > 0)
+    return error * np.divide(flux_size, error_size, out=np.ones_like(flux_size), where=usable)
 
 
 def _masked(arm: Spectra, prepared: PreparedGrid) -> Array:
@@ -137,7 +145,7 @@ def _cut(array: Array, window: Window) -> Array:
 def _place(axis: Array, prepared: PreparedGrid) -> tuple[Array, Array]:
     """Return the pixels' places on the prepared grid, and which of them it can ever cover."""
     if prepared.pixel_size:
-        place, width = (axis - prepared.axis[0]) / prepared.pixel_size, padded(axis.shape[1], 64)
+        place, width = (axis - prepared.axis[0]) / prepared.pixel_size, padded(axis.shape[1])
     else:
         place, width = np.arange(axis.shape[1])[None], row_length(axis.shape[1])
     low, high = prepared.valid + prepared.shifts + [-1e-7, 1e-7]

@@ -72,7 +72,7 @@ class PreparedGrid:
         self.components = self._for_kernels(self.factors.components)
         self.nuisance = self._for_kernels(self.nuisance_vectors)
         self.log_scale = None
-        if grid.is_absolute:
+        if grid.has_log_scale:
             self.log_scale = grid.layout.interpolator(np.log(self.factors.scale)[:, None])
         self.interpolator = self.interpolate(self.factors.coefficients)
         self._parts: dict[Hashable, Any] = {}
@@ -195,7 +195,7 @@ class PreparedGrid:
             nuisance = self._smooth(calibration.nuisance, axis, calibration.line_width)
             components = np.vstack([components, correction])
             coefficients = np.hstack([coefficients, calibration.weights])
-        if not grid.is_absolute:
+        if not grid.has_log_scale:
             coefficients, scale = (
                 coefficients * scale[:, None].astype(np.float32),
                 np.ones(len(grid)),

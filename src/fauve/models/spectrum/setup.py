@@ -5,23 +5,25 @@ outwards to fixed ladders, so that the spectra of one survey share a few prepare
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fauve.errors import FauveError
 from fauve.grid import Grid
 from fauve.jit import Array, padded
 from fauve.models.spectrum.options import Options
 from fauve.spectra import Spectra
 from fauve.spectra.wavelengths import FWHM_PER_SIGMA, SPEED_OF_LIGHT, convert_medium, line_width
 
-# Data that are sharper than the models by less than this count as equally sharp.
-_SHARPER = 1.02
+SHARPER = 1.02
+"""Data that are sharper than the models by less than this count as equally sharp."""
 
 # Smoothed data keep one pixel for this many sigmas of the kernel, and two for each FWHM at least.
 _SIGMAS_PER_PIXEL = 1.4
+
+# Across this many km/s, a fixed FWHM changes by 1% as a share of the wavelength.
+_WIDE_VELOCITIES = 3000.0
 
 _RUNGS_PER_OCTAVE = 8
 _PROFILE_KNOTS = 65
@@ -62,62 +64,6 @@ class Window(NamedTuple):
     stride: int
 
 
-def complete(spectra: Spectra, grid: Grid) -> Spectra:
-    """Fill in what the spectra leave unsaid where the grid settles it, and refuse to guess."""
-    if spectra.wavelength is None or grid.wavelength is None:
-        if spectra.n_pixels != grid.n_pixels:
-            raise FauveError(
-                f"the spectra have {spectra.n_pixels} pixels and the grid has {grid.n_pixels}; "
-                "give both their wavelengths, or put them on the same pixels"
-            )
-        if grid.wavelength is None:
-            index = 1.0 + np.arange(grid.n_pixels)
-            return replace(spectra, wavelength=index, resolution=None, fwhm=None, barycentric=None)
-        spectra = replace(spectra, wavelength=grid.wavelength, medium=grid.medium)
-    no_medium = (spectra.medium is None) != (grid.medium is None)
-    stated = spectra.resolution if spectra.fwhm is None else spectra.fwhm
-    no_width = stated is None or np.isnan(np.atleast_1d(stated)).all(axis=-1).any()
-    unsmoothed = grid.resolution is None and grid.fwhm is None
-    if (no_medium or (no_width and unsmoothed)) and not _on_own_pixels(spectra, grid):
-        if not no_medium:
-            raise FauveError(
-                "the grid is not smoothed and the spectra do not state their resolution; "
-                "give resolution or fwhm (--resolution R, or --fwhm in Angstrom)"
-            )
-        which = "the spectra do" if spectra.medium is None else "the grid does"
-        raise FauveError(
-            f"{which} not say whether wavelengths are in air or in vacuum; "
-            "give medium='air' or 'vacuum' (--medium)"
-        )
-    return _with_true_width(spectra, grid)
-
-
-def _with_true_width(spectra: Spectra, grid: Grid) -> Spectra:
-    """Spectra that state the reference stars' resolution have the one measured in those."""
-    calibration, stated = (
-        grid.calibration,
-        spectra.resolution if spectra.fwhm is None else spectra.fwhm,
-    )
-    if calibration is None or calibration.sharpness == 1 or stated is None or np.ndim(stated):
-        return spectra
-    width = line_width(calibration.wavelength, spectra.resolution, spectra.fwhm)
-    if not np.allclose(
-        width, calibration.line_width * calibration.sharpness, rtol=_SHARPER - 1, atol=0
-    ):
-        return spectra
-    if spectra.fwhm is None:
-        return replace(spectra, resolution=spectra.resolution * calibration.sharpness)
-    return replace(spectra, fwhm=spectra.fwhm / calibration.sharpness)
-
-
-def _on_own_pixels(spectra: Spectra, grid: Grid) -> bool:
-    """Tell whether the spectra lie on a run of the grid's pixels."""
-    wavelength = spectra.wavelength
-    first = np.abs(grid.wavelength - wavelength.flat[0]).argmin()
-    run = grid.wavelength[first : first + spectra.n_pixels]
-    return len(run) == spectra.n_pixels and np.allclose(wavelength, run, rtol=2e-7, atol=0)
-
-
 def grid_axis(grid: Grid, medium: str | None) -> Array:
     """Return ln(wavelength) of the grid's pixels in a medium. Plain vectors count their pixels."""
     if grid.wavelength is None:
@@ -150,10 +96,14 @@ def doppler(velocity: Array | float) -> Array:
     return np.log1p(np.asarray(velocity) / SPEED_OF_LIGHT)
 
 
-def has_own_width(arm: Spectra) -> bool:
-    """Tell whether each spectrum has a resolution of its own."""
-    stated = arm.resolution if arm.fwhm is None else arm.fwhm
-    return np.ndim(stated) == 2 or (np.ndim(stated) == 1 and arm.wavelength.ndim == 2)
+def has_own_width(arm: Spectra, options: Options) -> bool:
+    """Tell whether the models need a different line width for each spectrum."""
+    stated = arm.stated_width
+    if np.ndim(stated) == 2 or (np.ndim(stated) == 1 and arm.wavelength.ndim == 2):
+        return True
+    # A width that changes along the spectrum meets the models' lines where each velocity puts them.
+    changes = np.ndim(stated) == 1 or arm.fwhm is not None
+    return changes and np.ptp(options.velocities or (0, 0)) > _WIDE_VELOCITIES
 
 
 def group(spectra: Spectra, grid: Grid, options: Options) -> Iterator[tuple[Array, list[Window]]]:
@@ -174,14 +124,14 @@ def group(spectra: Spectra, grid: Grid, options: Options) -> Iterator[tuple[Arra
             pixels = None
             if _is_direct(arm, options):
                 pixels = arm.wavelength[first[0] :][: int(width) : int(stride) or 1].tobytes()
-            setup = Setup(arm.medium, (low, high), _profile(arm, rung), pixels)
+            setup = Setup(arm.medium, (low, high), _profile(arm, rung, options), pixels)
             windows.append(Window(i, setup, first, int(width), int(stride)))
         yield rows, windows
 
 
 def _is_direct(arm: Spectra, options: Options) -> bool:
     """Tell whether the models can be resampled once for all the spectra."""
-    varies = arm.wavelength.ndim == 2 or has_own_width(arm) or arm.barycentric is not None
+    varies = arm.wavelength.ndim == 2 or has_own_width(arm, options) or arm.barycentric is not None
     return not (varies or options.velocities or options.broadenings)
 
 
@@ -192,10 +142,11 @@ def _describe(arm: Spectra, grid: Grid, options: Options) -> tuple[Array, Array]
     bluest, reddest = np.exp(reach + np.array([-1e-7, 1e-7]))
     first = np.count_nonzero(wavelength < bluest, axis=1)
     count = np.count_nonzero(wavelength <= reddest, axis=1) - first
-    meets = count >= min(2, grid.n_pixels)
     ends = np.column_stack([first, first + count - 1]).clip(0, arm.n_pixels - 1)
-    low, high = np.log(np.where(meets[:, None], np.take_along_axis(wavelength, ends, 1), 1)).T
-    rung, stride = _sharpness(arm, grid, ends, (high - low) / np.maximum(count - 1, 1))
+    extremes = np.take_along_axis(wavelength, ends, 1)
+    meets = (count > 1) & (extremes[:, 1] > extremes[:, 0]) | (grid.wavelength is None)
+    low, high = np.log(np.where(meets[:, None], extremes, 1)).T
+    rung, stride = _sharpness(arm, grid, options, ends, (high - low) / np.maximum(count - 1, 1))
     if not _is_direct(arm, options):
         quantum = 2 ** np.floor(np.log2(np.maximum(high - low, 1e-6) / 16))
         low, high = np.floor(low / quantum) * quantum, np.ceil(high / quantum) * quantum
@@ -204,7 +155,9 @@ def _describe(arm: Spectra, grid: Grid, options: Options) -> tuple[Array, Array]
     return first, np.where(meets[:, None], traits, 0)
 
 
-def _sharpness(arm: Spectra, grid: Grid, ends: Array, pixel: Array) -> tuple[Array, Array]:
+def _sharpness(
+    arm: Spectra, grid: Grid, options: Options, ends: Array, pixel: Array
+) -> tuple[Array, Array]:
     """Return the rung of the ladder below each spectrum's line width, and its stride."""
     knots = np.linspace(ends[:, 0], ends[:, 1], _PROFILE_KNOTS, axis=1).astype(int)
 
@@ -220,8 +173,8 @@ def _sharpness(arm: Spectra, grid: Grid, ends: Array, pixel: Array) -> tuple[Arr
     kernel = np.sqrt(np.fmax(models**2 - own**2, 0)).min(axis=1)
     spacing = np.minimum(_SIGMAS_PER_PIXEL * kernel, FWHM_PER_SIGMA / 2 * models.min(axis=1))
     stride = np.maximum(np.floor(spacing / np.maximum(pixel, 1e-12) + 0.5), 1)
-    stride = np.where((models > _SHARPER * own).any(axis=1), stride, 0)
-    if not has_own_width(arm):
+    stride = np.where((models > SHARPER * own).any(axis=1), stride, 0)
+    if not has_own_width(arm, options):
         return np.zeros(1), stride
     narrowest = np.fmax(np.fmin.reduce(own, axis=1), 1e-9)
     return np.floor(_RUNGS_PER_OCTAVE * np.log2(narrowest)), stride
@@ -232,8 +185,8 @@ def _unstated(grid: Grid, arm: Spectra, wavelength: Array) -> Array:
     return sharpest_width(grid.with_calibration(None), arm.medium, np.log(wavelength))
 
 
-def _profile(arm: Spectra, rung: float) -> tuple[tuple[float, float], ...]:
-    if has_own_width(arm):
+def _profile(arm: Spectra, rung: float, options: Options) -> tuple[tuple[float, float], ...]:
+    if has_own_width(arm, options):
         return ((0.0, rung / _RUNGS_PER_OCTAVE * np.log(2)),)
     if np.ndim(arm.resolution) or np.ndim(arm.fwhm):
         wavelength, width = arm.wavelength, arm.line_width()

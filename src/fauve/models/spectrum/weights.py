@@ -8,6 +8,7 @@ from fauve.jit import Array, Real, aligned, kernel, step
 from fauve.models.spectrum.arm import Arm
 from fauve.models.spectrum.cleaning import LEAST_NOISE
 from fauve.models.spectrum.model import SpectrumModel
+from fauve.models.spectrum.own_width import lacking_variance
 from fauve.models.spectrum.ripple import deviance
 from fauve.models.spectrum.setup import doppler
 
@@ -70,12 +71,14 @@ def set_aside_spikes(arm: Arm) -> None:
     _without_spikes(pixels.flux, pixels.base_weight, pixels.inflation, pixels.root_weight)
 
 
-def keep_covered(model: SpectrumModel, parameters: Array) -> None:
-    """Leave out the pixels past the grid's ends, or in its gaps, at each spectrum's velocity."""
+def settle_at(model: SpectrumModel, parameters: Array) -> None:
+    """Fix what depends on each spectrum's velocity, above all which pixels the grid covers."""
     for i, arm in enumerate(model.arms):
         pixels = arm.pixels
+        shifts = doppler(parameters[:, model.velocity_of(i)].sum(axis=1))
+        arm.blur = lacking_variance(pixels, arm.prepared, shifts)
         if len(arm.prepared.gaps):
-            _drop_gaps(arm, doppler(parameters[:, model.velocity_of(i)].sum(axis=1)))
+            _drop_gaps(arm, shifts)
         if model.options.velocities:
             if pixels.root_weight is pixels.base_weight:
                 pixels.root_weight = aligned(*pixels.flux.shape)
