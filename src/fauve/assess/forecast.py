@@ -17,6 +17,7 @@ from fauve.assess.observing import (
     take_reading,
 )
 from fauve.assess.problem import Problem
+from fauve.assess.simulate import star_names
 from fauve.errors import FauveError
 from fauve.fitting.fitter import Fitter
 from fauve.jit import Array
@@ -198,7 +199,7 @@ def forecast(
 
 def _whole_star(fitter: Fitter, given: Mapping[str, Any]) -> dict[str, float]:
     grid = fitter.grid
-    known = (*grid.names, *(() if grid.wavelength is None else ("rv", "vsini", "broadening")))
+    known = star_names(grid)
     for name, value in given.items():
         if name not in known or not isinstance(value, Real):
             raise FauveError(f"the star has {name}={value!r}; give numbers for {', '.join(known)}")
