@@ -12,8 +12,8 @@ BUNDLED = Path(__file__).resolve().parents[1] / "src" / "fauve" / "grid" / "data
 DESCRIPTION = (
     "Ca II triplet window in LTE, computed with Turbospectrum v20 (Plez 2012; Gerber et al. 2023) "
     "from ATLAS9 atmospheres (Castelli & Kurucz 2003) and VALD3 lines (Ryabchikova et al. 2015). "
-    "Its calibration uses the Indo-US library (Valdes et al. 2004) with the parameters of "
-    "Wu et al. (2011)."
+    "As bundled, it is calibrated on the Indo-US library (Valdes et al. 2004) with the parameters "
+    "of Wu et al. (2011)."
 )
 
 

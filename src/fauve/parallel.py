@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack
 from functools import cache
-from numbers import Integral
 from typing import Any, TypeVar
 
-from fauve.errors import FauveError
+from fauve.checks import check_count
 
 Block = TypeVar("Block")
 Outcome = TypeVar("Outcome")
@@ -23,9 +22,7 @@ def count_threads(threads: int | None) -> int:
             if hasattr(os, "sched_getaffinity")
             else os.cpu_count() or 1
         )
-    if not isinstance(threads, Integral) or threads < 1:
-        raise FauveError(f"threads is {threads!r}; give a whole number of 1 or more")
-    return int(threads)
+    return check_count("threads", threads, 1)
 
 
 def split(n_rows: int, largest: int, threads: int) -> list[slice]:

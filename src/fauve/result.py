@@ -58,7 +58,7 @@ _ADVICE = {
     Flag.POOR_FIT: (
         "The model does not describe the data, so distrust the errors. Look at the residuals."
     ),
-    Flag.TOO_FEW_PIXELS: "Too few usable pixels were left. Check the mask and the errors.",
+    Flag.TOO_FEW_PIXELS: "Too few usable pixels were left. Check the wavelengths, mask and errors.",
     Flag.UNCONSTRAINED: (
         "The data say next to nothing about a parameter. Fix it, or give it a prior."
     ),
@@ -129,6 +129,11 @@ class Result:
     def flagged(self, flag: Flag) -> NDArray[np.bool_]:
         """Return which rows carry any bit of `flag`."""
         return (self.flags & int(flag)) != 0
+
+    @property
+    def clean(self) -> NDArray[np.bool_]:
+        """Which rows have no flag against them. Being round is no fault in a source."""
+        return ~self.flagged(~Flag.ANGLE_UNDETERMINED)
 
     def select(self, rows: Any) -> Result:
         """Return the rows picked by a number, a slice, a mask or a list."""
@@ -235,7 +240,7 @@ class Result:
     def _footer(self) -> str:
         shown = f", the first {_SHOWN_ROWS} shown" if len(self) > _SHOWN_ROWS else ""
         fits = count(len(self), "fit", "fits")
-        return f"{fits}, {np.count_nonzero(self.flags):,} flagged{shown}"
+        return f"{fits}, {np.count_nonzero(~self.clean):,} flagged{shown}"
 
     def to_text(self, n_rows: int | None = None) -> str:
         """Return all the rows, or the first few, as a table for reading."""

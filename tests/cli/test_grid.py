@@ -17,7 +17,7 @@ def test_a_grid_is_built_described_and_converted(tmp_path):
         np.savetxt(models / f"t{teff}g{logg}.txt", np.column_stack([wavelength, flux]))
     build = ["build", models, "-o", tmp_path / "g.h5", "--pattern", "t{teff}g{logg}", "--fwhm", 0.6]
     assert "--medium" in run(*build).stderr
-    assert run(*build, "--medium", "air", "--range", 5010, 5040).exit_code == 0
+    assert run(*build, "--medium", "air", "--range", "5010,5040").exit_code == 0
     assert "--overwrite" in run(*build, "--medium", "air").stderr
 
     described = run("info", tmp_path / "g.h5").stdout

@@ -19,6 +19,7 @@ from fauve.errors import FauveError
 from fauve.fitting.fitter import Fitter
 from fauve.fitting.settings import VELOCITIES
 from fauve.formats import read_grid, write_spectra
+from fauve.formats.contents import MOST_PIXELS
 from fauve.formats.surveys import gaia
 from fauve.grid import Grid
 from fauve.jit import Array
@@ -167,6 +168,8 @@ def instrument(grid: Grid, n_pixels: int | None = None, resolution: float | None
     if grid.wavelength is None:
         return Spectra(np.zeros(grid.n_pixels))
     count = None if n_pixels is None else check_count("the number of pixels", n_pixels, 2)
+    if count and count > MOST_PIXELS:
+        raise FauveError(f"{count:,} pixels are too many; ask for at most {MOST_PIXELS:,}")
     low, high = np.exp(grid_span(grid, "vacuum")) if grid.medium else (0, 0)
     # A grid that was cut to the band in air lacks an Angstrom or two of it in vacuum.
     if low < gaia.FIRST + 5 and high > gaia.LAST - 5 and high - low < 2 * (gaia.LAST - gaia.FIRST):

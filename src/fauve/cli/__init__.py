@@ -4,7 +4,10 @@ Command modules import the library inside their functions, so that `--help` star
 """
 
 import atexit
+import functools
 import gc
+import os
+from pathlib import Path
 from typing import Any
 
 import click
@@ -23,9 +26,37 @@ from fauve.cli.validate import validate
 from fauve.errors import FauveError, FileError
 from fauve.version import __version__
 
+_OUTPUTS = ("output", "page", "picture")
+
+
+def _sparing_inputs(callback: Any) -> Any:
+    """Refuse an output that is also one of the command's inputs, even with --overwrite."""
+
+    @functools.wraps(callback)
+    def guarded(**options: Any) -> Any:
+        files: dict[bool, list[Path]] = {True: [], False: []}
+        for name, given in options.items():
+            # `fit` checks for itself: it skips its last catalogue if a pattern takes that in.
+            if (callback.__name__, name) == ("fit", "inputs"):
+                continue
+            for value in given if isinstance(given, tuple) else [given]:
+                if isinstance(value, str | Path) and os.path.isfile(value):  # noqa: PTH113
+                    files[name in _OUTPUTS].append(Path(value))
+        for output in files[True]:
+            if any(map(output.samefile, files[False])):
+                raise FileError(output, "this is also an input; give the output another name")
+        return callback(**options)
+
+    return guarded
+
 
 class _Commands(click.Group):
     """Reports a user's mistake as one line, without a traceback."""
+
+    def add_command(self, cmd: click.Command, name: str | None = None) -> None:
+        for command in cmd.commands.values() if isinstance(cmd, click.Group) else [cmd]:
+            command.callback = _sparing_inputs(command.callback)
+        super().add_command(cmd, name)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -41,4 +41,4 @@ def ferre(control_file: Path, output: Path | None, threads: int | None, overwrit
     for flag in Flag:
         if run.result is not None and (n := run.result.flagged(flag).sum()):
             click.echo(f"  {n:,} flagged: {flag.words}")
-    click.echo(f"Wrote {', '.join(map(str, written))}")
+    say(f"Wrote {', '.join(map(str, written))}")

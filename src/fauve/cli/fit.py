@@ -107,6 +107,9 @@ def summary_lines(summary: Summary) -> list[str]:
         lines.append(
             f"{summary.n_unlisted:,} had no row in the per-star table; their per_star is 0."
         )
+    if summary.n_unused:
+        unused = count(summary.n_unused, "row", "rows")
+        lines.append(f"{unused} of the per-star table matched no spectrum.")
     if summary.failures:
         lines.append(f"{count(len(summary.failures), 'file', 'files')} could not be used.")
     return lines

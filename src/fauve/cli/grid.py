@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fauve.cli.console import long_progress, say
-from fauve.cli.options import POSITIVE, output_option, overwrite_option
+from fauve.cli.options import POSITIVE, output_option, overwrite_option, pair, parser
 from fauve.cli.reading import pairs, reading_option
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def info(source: str) -> None:
 )
 @click.option("--table", metavar="FILE", help="Has a column 'file', and one for each parameter.")
 @click.option("--wavelengths", metavar="FILE", help="For models that hold only flux.")
-@click.option("--range", nargs=2, type=POSITIVE, metavar="LOW HIGH", help="The Angstrom to keep.")
+@click.option("--range", callback=parser(pair), metavar="LOW,HIGH", help="The Angstrom to keep.")
 @click.option("--resolution", type=POSITIVE, metavar="R", help="Smooth to this resolving power.")
 @click.option("--fwhm", type=POSITIVE, metavar="ANGSTROM", help="Or to this width.")
 @click.option("--step", type=POSITIVE, metavar="ANGSTROM", help="[default: a third of the width]")
@@ -71,7 +71,7 @@ def build(models: tuple[str, ...], output: Path, overwrite: bool, **options: Any
     Parameters come from --pattern, --header and --table, or else from the usual header keys.
 
     \b
-    fauve grid build models/ -o dwarfs.h5 --medium air --range 3700 7000 --fwhm 2.5
+    fauve grid build models/ -o dwarfs.h5 --medium air --range 3700,7000 --fwhm 2.5
     """
     from fauve.catalog import check_output
     from fauve.formats import build_grid
@@ -101,7 +101,7 @@ def _write(models: Grid, output: Path, overwrite: bool) -> None:
 
     notes = write_grid(models, output, overwrite=overwrite)
     _describe(models)
-    click.echo(f"Wrote {output}")
+    say(f"Wrote {output}")
     for note in notes:
         say(f"Note: {note}")
 

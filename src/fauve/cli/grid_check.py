@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from fauve.cli.console import say
 from fauve.cli.options import output_option, overwrite_option
 from fauve.cli.report import check_report, finish_report, report_option
 
@@ -47,7 +48,7 @@ def check(
     if output:
         meta = {"grid": grid.digest, "settings": {"threshold": threshold}}
         write_catalog(output, found.columns(), grid.units, meta, overwrite=overwrite)
-        click.echo(f"Wrote {output}")
+        say(f"Wrote {output}")
     finish_report(found, page, overwrite, title=f"Check of {Path(source).name}")
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from fauve.cli.console import say
 from fauve.cli.fitting import fitting_option
 from fauve.cli.options import output_option, overwrite_option
 
@@ -66,15 +67,12 @@ def sources(image: str, output: Path | None, overwrite: bool, **settings: Any) -
     """Find the sources in a FITS image, and fit each with a Gaussian."""
 
     from fauve.catalog import check_catalog
-    from fauve.errors import FileError
     from fauve.imaging.sources import fit_sources
 
     if output:
         check_catalog(output, overwrite=overwrite)
-        if output.resolve() == Path(image).resolve():
-            raise FileError(output, "this is the image itself; choose another name")
     result = fit_sources(image, **settings)
     click.echo(result)
     if output:
         result.write(output, overwrite=overwrite)
-        click.echo(f"Wrote {output}")
+        say(f"Wrote {output}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -202,4 +203,9 @@ class Fitter:
 
 def fit(grid: Any, spectra: Any, **settings: Any) -> Result:
     """Fit spectra with a grid. The same as `Fitter(grid, **settings).fit(spectra)`."""
+    if unknown := settings.keys() - inspect.signature(Fitter).parameters:
+        raise FauveError(
+            f"there is no setting {min(unknown)!r}; see help(fauve.Fitter), and give any options "
+            "for reading to read_spectra"
+        )
     return Fitter(grid, **settings).fit(spectra)

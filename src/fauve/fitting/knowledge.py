@@ -11,7 +11,7 @@ from fauve.likelihood.constraints import constrain
 from fauve.likelihood.model import Constraints
 from fauve.spectra import Spectra
 
-_SUFFIXES = ("", "_error", "_lower", "_upper")
+_ROLES = ("value", "error", "lower", "upper")
 
 
 class Knowledge:
@@ -57,7 +57,7 @@ class Knowledge:
         if self.index is None:
             return wanted, {}
         match = self.index.match(spectra)
-        own = constrain(names, n, **self._table_settings(names, match))
+        own = constrain(names, n, **_table_settings(self.index.table, names, match))
         has_prior = own.precision > 0
         # A star's own prior frees what was fixed for all, and its own bounds replace the others.
         lower, upper = np.where(wanted.fixed & has_prior, [[[-np.inf]], [[np.inf]]], wanted[:2])
@@ -75,27 +75,36 @@ class Knowledge:
         ends = [value for pair in pairs if np.iterable(pair) for value in pair]
         return [*self.settings["fixed"].values(), *ends]
 
-    def _table_settings(self, names: Sequence[str], match: Any) -> dict[str, Any]:
-        assert self.index is not None
-        table = self.index.table
-        present = [name for name in names if any(name + suffix in table for suffix in _SUFFIXES)]
-        if not present or "scale" in present:
-            usable = ", ".join(name for name in names if name != "scale")
-            raise FauveError(f"{table.source} must have columns for some of {usable}, and no scale")
-        settings: dict[str, Any] = {"fixed": {}, "bounds": {}, "priors": {}}
-        for name in present:
-            value, sigma, lower, upper = (
-                match.take(table.numbers(name + suffix)) if name + suffix in table else np.nan
-                for suffix in _SUFFIXES
+
+def _table_settings(table: Any, names: Sequence[str], match: Any) -> dict[str, Any]:
+    """Return the `fixed`, `bounds` and `priors` that a table gives for the spectra of a match."""
+    found = {name: [table.find(name, role) for role in _ROLES] for name in names}
+    found = {name: columns for name, columns in found.items() if any(columns)}
+    if not found or "scale" in found:
+        usable = ", ".join(name for name in names if name != "scale")
+        raise FauveError(f"{table.source} must have columns for some of {usable}, and no scale")
+    settings: dict[str, Any] = {"fixed": {}, "bounds": {}, "priors": {}}
+    for name, columns in found.items():
+        value, sigma, lower, upper = (
+            match.take(table.numbers(c)) if c else np.nan for c in columns
+        )
+        has_value, has_error = columns[:2]
+        if has_value and not has_error and (others := table.like(name)):
+            raise FauveError(
+                f"{table.source} would fix {name}, and has a column {others[0]} too; if that is "
+                f"its error, rename it {name}_error, and if not, add {name}_error of 0"
             )
-            if f"{name}_error" not in table:
-                sigma = 0.0
-            elif np.any(np.isfinite(value) & ~np.greater_equal(sigma, 0)):
-                raise FauveError(
-                    f"{table.source} gives {name} without a valid {name}_error; "
-                    "give an error, or 0 to fix it, or leave both empty"
-                )
-            settings["fixed"][name] = np.where(sigma == 0, value, np.nan)
-            settings["priors"][name] = value, np.where(np.greater(sigma, 0), sigma, np.nan)
-            settings["bounds"][name] = lower, upper
-        return settings
+        sigma = sigma if has_error else 0.0
+        if np.any(np.isfinite(value) & ~np.greater_equal(sigma, 0)):
+            raise FauveError(
+                f"{table.source} gives {name} without a valid {name}_error; "
+                "give an error, or 0 to fix it, or leave both empty"
+            )
+        if len(rows := match.rows[np.broadcast_to(lower > upper, len(match.rows))]):
+            raise FauveError(
+                f"{table.source} has {name}'s bounds reversed in row {rows[0] + 1}; swap them"
+            )
+        settings["fixed"][name] = np.where(sigma == 0, value, np.nan)
+        settings["priors"][name] = value, np.where(np.greater(sigma, 0), sigma, np.nan)
+        settings["bounds"][name] = lower, upper
+    return settings

@@ -78,8 +78,10 @@ def _sharpened(instruments: Instruments, wanted: float) -> Instruments:
     correction = calibration.correction.copy()
     for _ in range(_DECONVOLUTION_STEPS):
         correction += calibration.correction - smooth(correction)
-    changes = {"correction": correction, "line_width": np.minimum(width, wanted), "sharpness": 1.0}
-    return Instruments(grid.with_calibration(replace(calibration, **changes)), instruments.options)
+    finer = replace(
+        calibration, correction=correction, line_width=np.minimum(width, wanted), sharpness=1.0
+    )
+    return Instruments(grid.with_calibration(finer), instruments.options)
 
 
 def _options(fitted: Options, points: Any, names: list[str]) -> Options:

@@ -8,7 +8,7 @@ from zipfile import ZipFile
 
 import numpy as np
 
-from fauve.errors import FauveError
+from fauve.errors import FauveError, FileError
 from fauve.formats.containers import kind_of
 from fauve.formats.failures import blaming
 from fauve.formats.ferre.export import write_ferre_grid
@@ -42,12 +42,14 @@ def read_grid(source: Any = "rvs") -> Grid:
 
 
 def write_grid(grid: Grid, path: str | PathLike[str], *, overwrite: bool = False) -> list[str]:
-    """Write FERRE's form if the name ends in `.dat` or `.hdr`, and otherwise fauve's own.
+    """Write FERRE's form if the name ends in `.dat` or `.hdr`, and fauve's own for `.h5`.
 
     Returns a note on each thing that the form could not hold as it was.
     """
     if Path(path).suffix in (".dat", ".hdr"):
         return write_ferre_grid(grid, Path(path), overwrite=overwrite)
+    if Path(path).suffix.lower() not in (".h5", ".hdf5"):
+        raise FileError(path, "grids are not written in this form; name it .h5, .dat or .hdr")
     grid.write(path, overwrite=overwrite)
     return []
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from fauve.formats.units import angstroms_per
 
-_ERRORS = "error err errs errors sigma sig uncertainty unc noise stddev std"
+_ERRORS = "error err errs errors sigma sig uncertainty unc noise stddev stdev std sd"
 _FLUXES = "flux flam flambda f_lambda fluxes spectrum spectra spec sci intensity counts"
 _NORMALISED = "flux_norm norm_flux normflux nflux normalised_flux normalized_flux flux_normalized"
 

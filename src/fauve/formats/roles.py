@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fauve.errors import FauveError
 from fauve.formats.failures import NoSpectrum
 from fauve.formats.names import ROLES, find_role
 from fauve.formats.sheet import Sheet
@@ -15,6 +16,7 @@ NOISE = ("error", "ivar", "variance")
 _RIVALS = (NOISE, ("wavelength", "loglam"), ("resolution", "fwhm"))
 _NOT_WAVELENGTHS = {"pixel", "pix", "index", "time", "jd", "mjd", "bjd", "hjd", "phase"}
 _LIKE_AN_ERROR = re.compile(r"err|sig|unc|^e$|^e_|^e?[df]$|^ef")
+_WEIGHTS = {"weight", "weights", "wt"}
 _UNLIKE_AN_ERROR = re.compile(r"flux|sky|cont|model|fit|snr|s/n|tell|back|var|weight|flag")
 
 
@@ -34,6 +36,11 @@ def assign_roles(sheet: Sheet, wanted: dict[str, str]) -> dict[str, str]:
         roles = _by_place(sheet, roles, chosen)
     following = [*names, ""][names.index(roles["flux"]) + 1]
     unclaimed = following not in roles.values() and not roles.keys() & set(NOISE)
+    if unclaimed and following in _WEIGHTS:
+        raise FauveError(
+            f"the column {following} may be an inverse variance; if so, give "
+            f"--column ivar={following}, and if not, remove it"
+        )
     return roles | {"error": following} if unclaimed and _LIKE_AN_ERROR.search(following) else roles
 
 

@@ -1,5 +1,6 @@
 """Users' tables of labels, priors and parameters, and matching their rows to spectra."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
@@ -12,13 +13,25 @@ from numpy.typing import NDArray
 from fauve.errors import FauveError
 from fauve.formats.containers import open_parts
 from fauve.formats.failures import blaming
-from fauve.formats.names import find_role
+from fauve.formats.names import find_role, words
 from fauve.formats.sheet import Sheet, as_number, as_text, as_values, sheet_from_table
 from fauve.formats.text.sheets import MEND_NUMBER
 from fauve.spectra import Spectra
 from fauve.wording import first_few
 
 _FILE_COLUMNS = ("file", "filename", "file_name", "path")
+_ERROR_WORDS = ("error", "err", "e", "sigma", "sig", "unc", "uncertainty", "std")
+_SPELLINGS = {
+    "value": ("{}",),
+    "error": tuple(form for word in _ERROR_WORDS for form in (f"{{}}_{word}", f"{word}_{{}}")),
+    "lower": ("{}_lower", "{}_min"),
+    "upper": ("{}_upper", "{}_max"),
+}
+_METALLICITIES = {"mh": "feh", "feh": "mh"}
+
+
+def _letters(name: str) -> str:
+    return "".join(words(name))
 
 
 class Columns(dict[str, NDArray[Any]]):
@@ -44,6 +57,7 @@ class Columns(dict[str, NDArray[Any]]):
         column = self[name]
         if column.dtype.kind != "U":
             return column.astype(np.float64)
+        column = np.char.replace(column, "\N{MINUS SIGN}", "-")
         for row, cell in enumerate(column.tolist()):
             if as_number(cell) is None and cell.lower() not in ("", "nan"):
                 raise FauveError(
@@ -51,6 +65,29 @@ class Columns(dict[str, NDArray[Any]]):
                     f"number; {MEND_NUMBER}"
                 )
         return np.where(column == "", "nan", column).astype(np.float64)
+
+    def find(self, parameter: str, role: str = "value") -> str | None:
+        """Return the column with a parameter's value, error, lower bound or upper bound.
+
+        Case, spaces and punctuation do not matter, so "log g" and "[M/H]" are found.
+        """
+        spelt = {_letters(name): name for name in reversed(self)}
+        spelt |= {name: name for name in self}
+        name = parameter.lower()
+        forms = [form.format(name) for form in _SPELLINGS[role]]
+        found = next((spelt[f] for f in (*forms, *map(_letters, forms)) if f in spelt), None)
+        if found is None and role == "value" and (twin := _METALLICITIES.get(name)) in spelt:
+            raise FauveError(
+                f"{self.source} has {spelt[twin]} and the grid has {parameter}; "
+                f"if they mean the same, rename that column {parameter}"
+            )
+        return found
+
+    def like(self, parameter: str) -> list[str]:
+        """Return the columns that mention a parameter, but are none of its own."""
+        own = {self.find(parameter, role) for role in _SPELLINGS}
+        mention = re.compile(rf"(^|[\W_]){re.escape(parameter.lower())}($|[\W_])")
+        return [name for name in self if mention.search(name) and name not in own]
 
     @property
     def id_column(self) -> str | None:

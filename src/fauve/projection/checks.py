@@ -1,7 +1,7 @@
 """Check the settings of the projection methods, and say how to mend a wrong one."""
 
 from collections.abc import Collection
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 from fauve.errors import FauveError
@@ -11,12 +11,6 @@ def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
     """Refuse a value that is not one of the choices."""
     if not (isinstance(value, str) and value in choices):
         raise FauveError(f"there is no {name} {value!r}; use one of {', '.join(choices)}")
-
-
-def check_count(name: str, value: Any, least: int) -> None:
-    """Refuse anything but a whole number of `least` or more."""
-    if not (isinstance(value, Integral) and int(value) >= least):
-        raise FauveError(f"{name} is {value!r}; give a whole number of {least} or more")
 
 
 def check_threshold(value: Any) -> None:

@@ -20,9 +20,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from fauve.checks import check_count
 from fauve.jit import Array, kernel, step
 from fauve.projection.bank import Bank
-from fauve.projection.checks import check_choice, check_count, check_threshold
+from fauve.projection.checks import check_choice, check_threshold
 from fauve.projection.environment import Environments, stalling, stretching, surround
 from fauve.projection.space import Observed, Space
 from fauve.projection.walk import Walk, settle

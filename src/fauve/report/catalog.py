@@ -10,7 +10,7 @@ from fauve.jit import Array
 from fauve.report import plot
 from fauve.report.page import Page, Parts, Picture, Section, Table
 from fauve.report.plot.canvas import plane
-from fauve.report.plot.catalog import MOST_POINTS, is_clean, reduced_chi2
+from fauve.report.plot.catalog import MOST_POINTS, reduced_chi2
 from fauve.report.plot.spectra import fitted
 from fauve.result import Flag, Result
 from fauve.wording import number, percent, with_unit
@@ -36,7 +36,7 @@ def catalog_page(result: Result) -> Page:
     }
     n = len(result)
     headlines = {"fit" if n == 1 else "fits": f"{n:,}"}
-    headlines["flagged"] = f"{np.count_nonzero(result.flags):,}"
+    headlines["flagged"] = f"{np.count_nonzero(~result.clean):,}"
     if "snr" in result.columns:
         headlines["median S/N"] = number(_quantiles(result.columns["snr"])[1])
     headlines["median chi-square / dof"] = number(_quantiles(reduced_chi2(result))[1], digits=3)
@@ -56,7 +56,7 @@ def _overview(result: Result) -> Parts:
     if len(result.names) < 2 or not np.isfinite(result.values).any():
         return
     x, y = plane(result.names)
-    grey = " Flagged rows are grey." if 0 < is_clean(result).sum() < len(result) else ""
+    grey = " Flagged rows are grey." if 0 < result.clean.sum() < len(result) else ""
     others = [name for name in result.names if name not in (x, y)]
     if len(result) > MOST_POINTS or not others:
         yield Picture.of(plot.kiel, result, caption=f"{y} against {x}.{grey}")

@@ -162,7 +162,12 @@ def calibration_page(grid: Grid) -> Page:
         Section("Accuracy", [explained, Table(cells), picture]),
         Section("Reference stars", list(_references(grid, record))),
     ]
-    return Page("Calibration", grid.description, sections, headlines)
+    return Page(
+        "Calibration",
+        f"Of {len(grid):,} models, on {record['n_stars']:,} reference stars.",
+        sections,
+        headlines,
+    )
 
 
 def _references(grid: Grid, record: Mapping[str, Any]) -> Parts:

@@ -94,7 +94,7 @@ class Spectra:
                 array = in_angstrom(given, name) if name != "resolution" else as_floats(given, name)
                 array = np.asarray(array, float)
                 if (wrong := (array <= 0) | np.isinf(array)).any():
-                    # Of each spectrum's own values, a wrong one is padding, or that spectrum's fault.
+                    # Among a spectrum's own values, a wrong one is padding, or its own fault.
                     if array.ndim < 2 or wrong.all():
                         raise FauveError(f"{name} must be positive and finite; check its column")
                     array = np.where(wrong, np.nan, array)

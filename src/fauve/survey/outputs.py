@@ -60,12 +60,16 @@ def write(
     output: Path, heading: Heading, parts: Sequence[Part], overwrite: bool, scratch: Path | None
 ) -> None:
     """Write the side file, if there are arrays for it, and then the catalogue."""
+    replaces = output.exists()
     with ExitStack() as stack:
         if array_shapes(parts):
             side = atomic_output(side_file(output), overwrite=overwrite, scratch=scratch)
             _write_arrays(stack.enter_context(side), heading, parts)
         chunks = ahead(_rows(parts)) if scratch else _rows(parts)
         write_chunks(output, heading, chunks, overwrite=overwrite, scratch=scratch)
+    if replaces and not array_shapes(parts):
+        # The models of the catalogue that was replaced would pass for those of this one.
+        side_file(output).unlink(missing_ok=True)
 
 
 def _write_arrays(path: Path, heading: Heading, parts: Sequence[Part]) -> None:

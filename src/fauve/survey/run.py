@@ -24,6 +24,7 @@ from fauve.survey.job import Job, Order, blank
 from fauve.survey.journal import Journal, folder_of, open_journal
 from fauve.survey.part import Part
 from fauve.survey.plan import Task, is_small, plan
+from fauve.wording import first_few
 
 Progress: TypeAlias = Callable[[int, int | None], None]
 
@@ -37,6 +38,7 @@ class Summary:
         n_resumed: those of them that an earlier, unfinished run had fitted.
         n_clean: those that have no flag.
         n_unlisted: those that have no row in the table `per_star`, if there is one.
+        n_unused: the fewest rows of that table that can have matched no spectrum.
         flags: how many rows carry each flag that occurs.
         failures: the files that could not be used, each with its `path` and `cause`.
         seconds: on the clock, from start to end.
@@ -47,6 +49,7 @@ class Summary:
     n_resumed: int
     n_clean: int
     n_unlisted: int
+    n_unused: int
     flags: dict[Flag, int]
     failures: tuple[FileError, ...]
     seconds: float
@@ -107,11 +110,17 @@ def fit_survey(
         n_resumed=min(n_resumed, flags.total()),
         n_clean=flags[0],
         n_unlisted=sum(len(part) - part.n_listed for part in parts) if job.has_table else 0,
+        n_unused=_unused_rows(job, parts) if job.has_table and shard is None else 0,
         flags={flag: count for flag, count in counts.items() if count},
         failures=failures,
         result=None if path else outputs.gather(heading, parts),
         seconds=time.perf_counter() - started,
     )
+
+
+def _unused_rows(job: Job, parts: list[Part]) -> int:
+    n_rows = len(next(iter(job.fitter.settings["per_star"].values())))
+    return max(n_rows - sum(part.n_listed for part in parts), 0)
 
 
 def _check_fitter(fitter: Any) -> Fitter:
@@ -185,11 +194,12 @@ def _why_in_vain(job: Job, parts: list[Part], failures: list[FileError]) -> Fauv
         more = f" (none of the {len(failures):,} files could be used)" * (len(failures) > 1)
         return FileError(failures[0].path, failures[0].cause + more)
     if all(part.miss for part in parts):
-        return NoOverlapError(parts[0].miss)
+        first = next(iter(parts[0].chunks()))["file"][0]
+        return NoOverlapError(f"{first}: {parts[0].miss}")
     if job.has_table and not any(part.n_listed for part in parts):
-        name = next(iter(parts[0].chunks()))["id"][0]
+        name, table = next(iter(parts[0].chunks()))["id"][0], job.fitter.settings["per_star"]
         return FauveError(
-            f"the table per_star has no row for any of the spectra, such as {name}; "
-            "make the ids agree"
+            f"{table.source} has no row for any of the spectra, such as {name}, but has "
+            f"{first_few(table[table.id_column or table.file_column], 3)}; make the ids agree"
         )
     return None

@@ -59,18 +59,15 @@ class Labels:
 def read_labels(source: Any, grid: Grid, spectra: Spectra) -> tuple[Labels, str]:
     """Return the labels in the order of the spectra, and a line on any that did not match."""
     table = read_table(source)
-    if not any(name in table for name in grid.names):
+    if not any(map(table.find, grid.names)):
         raise FauveError(
             f"{table.source} labels none of {', '.join(grid.names)}; name its columns so"
         )
-    columns = [
-        [table.numbers(name + suffix) if name + suffix in table else None for name in grid.names]
-        for suffix in ("", "_error")
-    ]
     n_rows = len(next(iter(table.values())))
+    found_columns = ([table.find(name, role) for name in grid.names] for role in ("value", "error"))
     values, errors = (
-        np.column_stack([np.full(n_rows, np.nan) if c is None else c for c in some])
-        for some in columns
+        np.column_stack([table.numbers(c) if c else np.full(n_rows, np.nan) for c in columns])
+        for columns in found_columns
     )
     if (table.id_column and spectra.ids is not None) or (
         table.file_column and "file" in spectra.columns

@@ -9,7 +9,7 @@ from itertools import islice
 
 from fauve.errors import FauveError
 from fauve.formats.failures import NoSpectrum
-from fauve.formats.names import split_unit
+from fauve.formats.names import find_role, split_unit
 from fauve.formats.text.cells import MISSING
 from fauve.formats.units import angstroms_per
 
@@ -136,7 +136,7 @@ def _find_first_row(
     names or gaps where later rows have numbers.
     """
     above: list[str] = []
-    headed, first = False, None
+    headed, keyed, first = False, False, None
     for found in islice(_LINE.finditer(text), _MOST_TITLE_LINES):
         line = _decode(found[0])
         is_row = _holds_cells(line)
@@ -151,7 +151,11 @@ def _find_first_row(
             n_above, start, cells = first or here
             return above[:n_above], start, cells
         heading = not numbers and (words >= min(len(judged), 2) or _are_units(cells))
+        # Below a header that names the ids, a row of words is more likely data with a slip in it.
+        has_key = is_row and find_role("id", cells) is not None
+        heading &= has_key or not keyed or _are_units(cells)
         if heading and (is_row or not headed):
+            keyed |= has_key and len(cells) >= width
             headed, first = headed or (len(cells) >= width and words > 0 and full), None
         elif is_row and headed and len(cells) >= width and _WORDED.search(line):
             first = first or here

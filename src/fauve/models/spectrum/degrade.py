@@ -8,7 +8,7 @@ from fauve.jit import Array
 from fauve.models.spectrum.bridging import bridge
 from fauve.models.spectrum.prepared import PreparedGrid
 from fauve.models.spectrum.setup import sharpest_width
-from fauve.spectra.resampling import Resampling, resampling
+from fauve.spectra.resampling import STENCIL, Resampling, resampling
 from fauve.spectra.wavelengths import FWHM_PER_SIGMA
 
 # A smoothed pixel is dropped when more than this share of its kernel falls in a wide gap.
@@ -99,14 +99,16 @@ def degrade(
     # Under a narrow kernel, a bridged pixel would only repeat its neighbours.
     widest_gap = int(max(1.5 * per_fwhm, 2)) if np.median(sigma) > _NARROW * pixel else 0
     raw = bridge(flux, error, widest_gap, robust * (1 + int(per_fwhm > 3)))
-    cut_short = np.minimum(axis[::stride] - axis[0], axis[-1] - axis[::stride]) < 2 * sigma
+    inset = np.minimum(axis[::stride] - axis[0], axis[-1] - axis[::stride])
+    cut_short = inset < 2 * sigma
     missing = Resampling(smooth.first, np.abs(smooth.taps))(raw.missing)
     unsound = cut_short | (missing > (_MOST_MISSING if widest_gap else _MOST_MISSING_IF_NARROW))
 
     # One correlation must serve all pixels: that under the narrowest kernel. Under wider ones, the
     # variance is stated as if it were that kernel, which is right for any smooth signal.
     powers = np.sum(smooth.taps**2, axis=1, keepdims=True)
-    narrowest = np.where(cut_short, 0, powers[:, 0]).argmax()
+    lopsided = cut_short | (inset < STENCIL / 2 * pixel)
+    narrowest = np.where(lopsided, 0, powers[:, 0]).argmax()
     gain, new_lags = _propagate(smooth.taps[narrowest], stride, lags)
     as_narrowest = Resampling(smooth.first, smooth.taps**2 * (powers[narrowest] / powers))
     return Smoothed(

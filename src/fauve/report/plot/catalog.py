@@ -24,7 +24,7 @@ from fauve.report.plot.canvas import (
     plane,
     tiles,
 )
-from fauve.result import Flag, Result
+from fauve.result import Result
 
 MOST_POINTS = 3000
 """Any more are counted in cells."""
@@ -49,7 +49,7 @@ def kiel(
     points = np.array([result[x], result[y]], float)
     shade = None if colour is None else result[colour].astype(float)
     known = np.isfinite(points).all(axis=0) & (shade is None or np.isfinite(shade))
-    clean = known & is_clean(result)
+    clean = known & result.clean
     if not clean.any():  # Grey alone would hide the colours.
         clean = known
     limits = [extent(axis[known], 2e-4, 0.06) for axis in points]
@@ -97,7 +97,7 @@ def distributions(result: Result, names: Sequence[str] | None = None, *, ax: Any
     """Draw a histogram of each parameter, or of the columns named, with flagged rows on top."""
     columns = {**result.to_dict(), "chi2/dof": reduced_chi2(result)}
     names = result.names if names is None else names
-    axes, clean = tiles(ax, len(names), 2.0), is_clean(result)
+    axes, clean = tiles(ax, len(names), 2.0), result.clean
     bins = int(np.clip(np.sqrt(len(result)), 12, 70))
     for each, name in zip(axes, names, strict=True):
         limits = extent(columns[name], 2e-3)
@@ -131,11 +131,6 @@ def errors(result: Result, *, ax: Any = None) -> Any:
     if len(axes[0].lines) > 1:
         legend(axes[0])
     return axes
-
-
-def is_clean(result: Result) -> Array:
-    """Return the rows to draw in colour. Being round is no fault in a source."""
-    return ~result.flagged(~Flag.ANGLE_UNDETERMINED)
 
 
 def reduced_chi2(result: Result) -> Array:

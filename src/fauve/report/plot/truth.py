@@ -148,7 +148,7 @@ def _columns(ax: Any, n: int, height: float = 4.0, **how: Any) -> Any:
 
 def _against_truth(ax: Any, truth: Array, fitted: Array, colour: str) -> None:
     points = np.array([truth, fitted])[:, np.isfinite(truth) & np.isfinite(fitted)]
-    limits = extent(points[0], margin=0.08)
+    limits = extent(points.ravel(), margin=0.08)
     if points.shape[1] > MOST_POINTS:
         density(ax, points, [limits, limits], 70)
     else:
