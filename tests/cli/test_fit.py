@@ -120,3 +120,64 @@ def test_the_demo_shows_honest_errors():
 def test_help_loads_nothing_heavy():
     script = "import sys, fauve.cli; print(*{'numpy', 'rich', 'numba'} & set(sys.modules))"
     assert not subprocess.check_output([sys.executable, "-c", script]).strip()
+
+
+@pytest.mark.parametrize(
+    "header", ["ID,Teff,e_Teff", "id;teff_err;x;TEFF", "source_id,T_eff,sigma_teff"]
+)
+def test_a_table_of_priors_may_name_its_columns_as_people_do(tmp_path, header):
+    row = "3;5;0;5000" if ";" in header else "3,5000,5"
+    (tmp_path / "known.csv").write_text(f"{header}\n{row}\n")
+    run("fit in.fits -o a.fits --grid rvs-raw --per-star known.csv")
+    assert 1 < fauve.read_catalog("a.fits")["teff_error"][3] <= 5
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ("id,feh\n3,0", "has feh and the grid has mh"),
+        ("id,teff,teff_scatter\n3,5000,50", "would fix teff"),
+        ("id,teff_min,teff_max\n3,6000,5000", "reversed in row 1"),
+        ("id,teff\n3,hot\n4,5000", "hot"),
+        ("id,teff\nVega,5000", "but has Vega"),
+    ],
+)
+def test_an_ambiguous_table_of_priors_is_refused(tmp_path, table, message):
+    (tmp_path / "known.csv").write_text(table + "\n")
+    assert message in run("fit in.fits --grid rvs-raw --per-star known.csv", 1).stderr
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "fit in.fits -o in.fits",
+        "fit in.fits --per-star known.csv -o known.csv",
+        "simulate --like in.fits -o in.fits",
+        "validate in.fits --labels known.csv -o known.csv",
+    ],
+)
+def test_an_input_is_never_overwritten(tmp_path, line):
+    (tmp_path / "known.csv").write_text("id,logg\n3,2.5\n")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    run(f"{line} --grid rvs-raw --overwrite", 1)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_replaced_catalogue_takes_its_models_with_it(tmp_path):
+    run("fit in.fits -o a.fits --grid rvs-raw --keep-model")
+    assert len(list(tmp_path.iterdir())) == 3
+    run("fit in.fits -o a.fits --grid rvs-raw --overwrite")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.fits", "in.fits"]
+
+
+def test_a_grid_is_not_written_under_a_misleading_name():
+    assert "name it .h5" in run("grid convert rvs-raw -o grid.fits", 1).stderr
+
+
+def test_the_instrument_of_a_simulation_can_be_changed():
+    run("simulate -n 3 -o b.h5 --window 8500,8600 --resolution 5000 --correlation 0")
+    spectra = fauve.read_spectra("b.h5")
+    assert 8500 <= spectra.wavelength.min() < spectra.wavelength.max() <= 8600
+    assert np.all(spectra.resolution == 5000)
+    assert not np.any(spectra.correlation)
+    assert "too many" in run("simulate -o c.h5 --pixels 1000000000", 1).stderr

@@ -229,3 +229,59 @@ def test_the_residuals_sandwich_is_right_whatever_errors_were_stated(rng, truth)
     spectra = toys.observe(rng, toys.star(truth), 50 * toys.star(truth) ** 3)
     result = fauve.fit(GRID, replace(spectra, error=0.02), errors="sandwich", robust=False)
     toys.assert_calibrated(result, truth)
+
+
+@pytest.mark.parametrize("unit", [1e-17, 1e15])
+def test_flux_without_errors_may_have_any_unit(spectra, unit):
+    bare = fauve.Spectra(
+        spectra.flux[:20], wavelength=toys.WAVELENGTH, medium="air", fwhm=toys.FWHM
+    )
+    found, expected = (fauve.fit(GRID, replace(bare, flux=bare.flux * k)) for k in (unit, 1))
+    assert_same(found, expected, sigmas=0.1)
+
+
+def test_one_spectrum_with_bad_wavelengths_does_not_stop_the_rest(fitter, spectra):
+    wavelength = np.tile(toys.WAVELENGTH, (10, 1))
+    wavelength[3] = 0
+    result = fitter.fit(replace(spectra[:10], wavelength=wavelength))
+    assert np.isnan(result["teff"]).tolist() == [row == 3 for row in range(10)]
+    assert result.flags[3]
+
+
+def test_a_wide_range_of_velocities_keeps_the_errors_right(rng, truth):
+    rv, wavelength = rng.uniform(-1200, 1200, len(truth)), np.arange(5025, 5075, 0.25)
+    flux = toys.star(truth, wavelength, 1.0, rv)
+    # A width in Angstrom is the instrument's, so it is narrower in the frame of a receding star.
+    spectra = toys.observe(rng, flux, 50, wavelength=wavelength, fwhm=1 + rv[:, None] / 299_792.458)
+    toys.assert_calibrated(fauve.fit(GRID, spectra, rv=(-1400, 1400)), np.column_stack([truth, rv]))
+
+
+def test_excluded_ranges_and_corrections_may_have_units(spectra):
+    found = fauve.fit(
+        GRID,
+        replace(spectra[:5], barycentric=3000 * units.m / units.s),
+        exclude=[[502.01, 504.01]] * units.nm,
+    )
+    assert_same(
+        found,
+        fauve.fit(GRID, replace(spectra[:5], barycentric=3), exclude=[(5020.1, 5040.1)]),
+        1e-3,
+    )
+
+
+def test_a_reading_option_given_to_fit_is_explained(spectra):
+    with pytest.raises(FauveError, match=r"no setting 'medium'.*read_spectra"):
+        fauve.fit(GRID, spectra, medium="air")
+
+
+def test_a_parameter_may_be_the_brightness_itself(rng):
+    x = np.linspace(-1, 1, 60)
+
+    def curve(points):
+        return points[:, :1] * np.exp(-(x**2) / points[:, 1:])
+
+    nodes = toys.nodes([np.linspace(0.1, 10, 8), np.linspace(0.2, 0.6, 7)])
+    grid = fauve.Grid(nodes, curve(nodes), names=("height", "width"))
+    truth = rng.uniform([0.5, 0.25], [9, 0.55], (400, 2))
+    noisy = fauve.Spectra(curve(truth) + rng.normal(0, 0.02, (400, 60)), 0.02)
+    toys.assert_calibrated(fauve.fit(grid, noisy, continuum=None), truth)
