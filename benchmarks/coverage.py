@@ -37,6 +37,14 @@ def main():
                     outcomes,
                     f"65 to {72 if name == '3d' else 82}%, < 0.3%",
                 )
+    fitter = fauve.Fitter(grids["3d"])
+    observed = (at_rest("3d", 20, DRAWS, "correlated", seed=seed) for seed in range(20))
+    beyond = [coverage(fitter.fit(spectra), truth)[1] for spectra, truth in observed]
+    show(
+        "Beyond 5 sigma on truth_3d, correlated, S/N 20, twenty seeds",
+        f"{np.mean(beyond):.2%} ({min(beyond):.2%} to {max(beyond):.2%})",
+        "< 0.3%",
+    )
     for rotating in (False, True):
         fitter, outcomes, biases = fauve.Fitter(grids["3d"], vsini=rotating), [], []
         for snr in SNRS:
