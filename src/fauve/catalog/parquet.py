@@ -49,5 +49,5 @@ def read(path: Path) -> tuple[Heading, Iterator[Rows]]:
 
 def _chunks(path: Path) -> Iterator[Rows]:
     with pq.ParquetFile(path, pre_buffer=False) as file:
-        for batch in file.iter_batches(CHUNK_ROWS):
+        for batch in file.iter_batches(CHUNK_ROWS, use_threads=False):
             yield pa.table(batch.columns, batch.schema.names)

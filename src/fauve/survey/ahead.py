@@ -1,7 +1,7 @@
 """Overlap the making of items with their use."""
 
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
@@ -9,11 +9,17 @@ Item = TypeVar("Item")
 _END: Any = object()
 
 
-def ahead(items: Iterable[Item]) -> Iterator[Item]:
-    """Yield the items, while another thread fetches the next one."""
+def ahead(items: Iterable[Item], threads: Executor | None = None) -> Iterator[Item]:
+    """Yield the items, while one of `threads`, or else a new thread, fetches the next one."""
+    if threads is None:
+        with ThreadPoolExecutor(1, thread_name_prefix="fauve-ahead") as thread:
+            yield from ahead(items, thread)
+        return
     remaining = iter(items)
-    with ThreadPoolExecutor(1, thread_name_prefix="fauve-ahead") as thread:
-        coming = thread.submit(next, remaining, _END)
+    coming = threads.submit(next, remaining, _END)
+    try:
         while (item := coming.result()) is not _END:
-            coming = thread.submit(next, remaining, _END)
+            coming = threads.submit(next, remaining, _END)
             yield item
+    finally:
+        wait([coming])

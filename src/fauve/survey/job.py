@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -63,15 +64,18 @@ class Job:
         return replace(self, fitter=self.fitter.replace(threads=threads))
 
     def parts(
-        self, order: Order, tick: Callable[[int], None] = lambda n: None, overlap: bool = False
+        self,
+        order: Order,
+        tick: Callable[[int], None] = lambda n: None,
+        readers: Executor | None = None,
     ) -> Iterator[Part]:
-        """Yield a task's rows. `tick` hears of each few, and `overlap` reads on another thread."""
+        """Yield a task's rows. `tick` hears of each few, and `readers` read ahead."""
         task, first, fitter = order.task, order.done, self.fitter
         _keep_freed_memory()
         failures: list[FileError] = []
         lots = self._lots(self._chunks(order, failures))
         waiting: list[Part] = []
-        for chunks in ahead(lots) if overlap else lots:
+        for chunks in ahead(lots, readers) if readers else lots:
             row = first + sum(map(len, waiting))
             waiting.append(_fit(fitter, chunks, order, row))
             tick(len(waiting[-1]))

@@ -111,18 +111,21 @@ def _threads(job: Job, n_at_once: int, total: int, events: Events) -> Iterator[C
     def work(order: Order) -> list[Part]:
         # A task that is much of the whole run takes as much of the threads.
         threads = max(n_threads // n_at_once, -(-n_threads * order.task.size // total))
-        for part in with_threads(threads).parts(order, tick, overlap=True):
+        for part in with_threads(threads).parts(order, tick, readers):
             room.acquire()
             events.put(part)
         return []
 
     pool = ThreadPoolExecutor(n_at_once, thread_name_prefix="fauve-task")
+    # The allocator keeps a heap for each thread, so a new reader for each task would cost memory.
+    readers = ThreadPoolExecutor(n_at_once, thread_name_prefix="fauve-read")
     try:
         yield Crew(lambda order: pool.submit(work, order), lambda: n_at_once, room.release)
     finally:
         stopping.set()
         room.release(2 * n_threads)
         pool.shutdown(cancel_futures=True)
+        readers.shutdown()
 
 
 @contextmanager
