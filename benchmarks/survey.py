@@ -52,6 +52,15 @@ def fit(source, *options):
         output.unlink(missing_ok=True)
 
 
+def cached(path):
+    """Read a file through, since a virtual machine may drop idle pages within seconds."""
+    os.sync()
+    with path.open("rb") as file:
+        while file.read(1 << 24):
+            pass
+    return path
+
+
 def stars(grid, n=BLOCK):
     """Simulate stars with an error for each pixel, as files have."""
     spectra = fauve.simulate(grid, n, snr=(20, 200))
@@ -69,7 +78,7 @@ def in_memory(grid, block, settings):
     """Return the seconds on the clock and of CPU for one spectrum, with all threads."""
     fitter, spectra = fauve.Fitter(grid, **settings), block[np.arange(50_000) % len(block)]
     clocks = time.perf_counter, time.process_time
-    return [seconds(lambda: fitter.fit(spectra), 1, clock) / len(spectra) for clock in clocks]
+    return [seconds(lambda: fitter.fit(spectra), 3, clock) / len(spectra) for clock in clocks]
 
 
 def large(folder, n, grid):
@@ -82,8 +91,8 @@ def large(folder, n, grid):
         whole = write_repeated(folder / f"whole.{suffix}", block, n)
         for name, target in (("plain", 50), ("default", 85)):
             options = ["--grid", grid, *OPTIONS[name]]
-            least = fit(tenth, *options)[2]
-            wall, cpu, peak = fit(whole, *options)
+            least = fit(cached(tenth), *options)[2]
+            wall, cpu, peak = fit(cached(whole), *options)
             shares = f"{costs[name][0] * n / wall:.0%} (CPU {costs[name][1] * n / cpu:.0%})"
             show(f"{n:,} from {suffix}, {name} fit: {n / wall:,.0f} /s", shares, f">= {target}%")
             show("    peak memory", f"{peak:.0f} MB", "< 1500")
