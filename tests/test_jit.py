@@ -82,3 +82,16 @@ def test_workers_that_start_together_leave_a_sound_cache(fresh_kernel, tmp_path)
     assert [worker.wait() for worker in workers] == [0, 0]
     assert [kernel(np.arange(3, dtype=t)) for t in types] == [3, 3]
     assert len(kernel.stats.cache_hits) == 2
+
+
+def test_the_run_that_compiles_gives_the_same_bits_as_the_next(tmp_path):
+    program = (
+        "import fauve; stars = fauve.simulate('rvs-raw', 20, stars={'rv': (-100, 100)}); "
+        "print(fauve.fit('rvs-raw', stars).values.tolist())"
+    )
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    first, second = (
+        subprocess.check_output([sys.executable, "-c", program], env=environment) for _ in range(2)
+    )
+    assert any(tmp_path.rglob("*.kernel"))
+    assert first == second

@@ -14,6 +14,8 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -92,15 +94,38 @@ class _KernelCache(FunctionCache):
             super().save_overload(sig, data)
 
 
+class _SelfContained(JITCodeLibrary):
+    """Machine code that calls its own copies of the steps that it did not inline.
+
+    Each copy is optimised afresh, and may add in another order. Left to numba, all calls go to the
+    copy that was loaded first, so a run that compiles rounds differently from those after it.
+    """
+
+    def _optimize_final_module(self) -> None:
+        super()._optimize_final_module()
+        for function in self.get_defined_functions():
+            if function.name.startswith("_ZN") and function.linkage.name == "linkonce_odr":
+                function.linkage = "internal"
+
+
+class _Pipeline(Compiler):
+    def compile_extra(self, func: Any) -> Any:
+        self.state.library = _SelfContained(self.state.targetctx.codegen(), func.__qualname__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(func)
+
+
 def _compiler(fastmath: set[str], **options: Any) -> Callable[[Function], Function]:
-    decorate = numba.njit(nogil=True, error_model="numpy", fastmath=fastmath, **options)
+    decorate = numba.njit(
+        nogil=True, error_model="numpy", fastmath=fastmath, pipeline_class=_Pipeline, **options
+    )
 
     def compiled(function: Function) -> Function:
         dispatcher = decorate(function)
         # numba tries the package's folder, then the user's. With neither, each run compiles.
         with suppress(RuntimeError, OSError):
             store = _KernelCache(function)
-            settings = repr((sorted(fastmath), options))
+            settings = repr((sorted(fastmath), options, _file_digest(__file__)))
             store._cache_file = _KernelFiles(store.cache_path, function, settings)
             dispatcher._cache, dispatcher._fauve_files = store, store._cache_file
         return cast("Function", dispatcher)
