@@ -160,10 +160,10 @@ def simulate(grid: Any = "rvs", n: int = 1000, **settings: Any) -> Spectra:
     return Simulation(grid, **settings).spectra(n)
 
 
-def instrument(grid: Grid, n_pixels: int | None = None, resolution: float | None = None) -> Spectra:
+def instrument(grid: Grid, n_pixels: int | None = None) -> Spectra:
     """Return an empty spectrum from Gaia's RVS or, for a grid in another band, like its models.
 
-    `n_pixels` and `resolution` replace the usual ones. Gaia DR3 has 2401 pixels.
+    `n_pixels` replaces the usual number. Gaia DR3 has 2401 pixels.
     """
     if grid.wavelength is None:
         return Spectra(np.zeros(grid.n_pixels))
@@ -175,11 +175,11 @@ def instrument(grid: Grid, n_pixels: int | None = None, resolution: float | None
     if low < gaia.FIRST + 5 and high > gaia.LAST - 5 and high - low < 2 * (gaia.LAST - gaia.FIRST):
         wavelength = gaia.sampling(count or GAIA_PIXELS)
         lags = gaia.noise_correlation(wavelength[1] - wavelength[0])
-        stated: dict[str, Any] = {"medium": "vacuum", "resolution": resolution or gaia.RESOLUTION}
+        stated: dict[str, Any] = {"medium": "vacuum", "resolution": gaia.RESOLUTION}
         return Spectra(0 * wavelength, wavelength=wavelength, correlation=lags, **stated)
     own = grid.wavelength
     wavelength = own if count is None else np.geomspace(own[0], own[-1], count)
-    widths = {"resolution": resolution} if resolution else _widths(grid, wavelength)
+    widths = _widths(grid, wavelength)
     return Spectra(0 * wavelength, wavelength=wavelength, medium=grid.medium, **widths)
 
 

@@ -14,6 +14,9 @@ from fauve.models.spectrum.weights import set_aside_spikes, settle_at
 # Broadening starts at this many lattice pixels, where lines respond to it almost linearly.
 _FIRST_BROADENING = 1.0
 
+MOST_REVIEWS = 4
+"""How often a spectrum's pixels may be weighed afresh."""
+
 
 @dataclass(eq=False)
 class Estimate:
@@ -84,3 +87,15 @@ def _velocities(
         candidates.append(parameters[rows])
         candidates[-1][:, j] = found[rows, rank + 1]
     return np.concatenate(owners), np.concatenate(candidates)
+
+
+def best_of_each(rows: Array, chi2: Array, n_rows: int) -> Array:
+    """Return which of the candidates for `rows` is the lowest of each."""
+    order = np.lexsort((chi2, rows))
+    return order[np.searchsorted(rows[order], np.arange(n_rows))]
+
+
+def needs_review(model: SpectrumModel) -> Array:
+    """Tell which rows have weights that depend on their fit."""
+    always = model.options.robust or model.options.velocities or model.grid.calibration
+    return ~model.arms[0].pixels.known | bool(always)

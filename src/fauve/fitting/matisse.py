@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fauve.fitting.estimate import Estimate, begin
+from fauve.fitting.estimate import Estimate, begin, best_of_each
 from fauve.fitting.local import LocalFits
 from fauve.fitting.maximum import Guess
 from fauve.fitting.projected import (
-    best_of_each,
     errors_of_any,
     needs_polish,
     polish,

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fauve.fitting.estimate import Estimate, begin
+from fauve.fitting.estimate import MOST_REVIEWS, Estimate, begin, best_of_each, needs_review
 from fauve.fitting.propagation import propagate
 from fauve.jit import Array
 from fauve.likelihood.covariance import error_matrix
@@ -21,7 +21,6 @@ from fauve.result import Flag
 Guess = Callable[[SpectrumModel, Array, Array, Constraints], tuple[Array, Array]]
 """A first guess at the grid's parameters, called as `refine_seeds` is."""
 
-_MOST_REVIEWS = 4
 
 # A second solution is this close in chi-square, and more than four sigmas away.
 _NEARLY_EQUAL = 6.0
@@ -47,8 +46,7 @@ class MaximumLikelihood:
         starts[:, model.leading] = guesses
         model.fit_continuum(rows, starts)
         tried = minimise(model, starts, constraints.select(rows), rows=rows)
-        order = np.lexsort((tried.chi2, rows))
-        winners = order[np.searchsorted(rows[order], np.arange(model.n_rows))]
+        winners = best_of_each(rows, tried.chi2, model.n_rows)
         best = tried.select(winners)
         n_rejected = _settle_weights(model, best, constraints)
 
@@ -96,10 +94,8 @@ class MaximumLikelihood:
 def _settle_weights(model: SpectrumModel, best: Solution, constraints: Constraints) -> Array:
     """Reject outliers and measure unknown noise, refitting in place. Return the rejected counts."""
     n_rejected = np.zeros(model.n_rows, np.int64)
-    known = model.arms[0].pixels.known
-    always = model.options.robust or model.options.velocities or model.grid.calibration
-    rows = np.flatnonzero(~known | bool(always))
-    for _ in range(_MOST_REVIEWS):
+    rows = np.flatnonzero(needs_review(model))
+    for _ in range(MOST_REVIEWS):
         if not len(rows):
             break
         changed, n_rejected[rows] = review(model, rows, best.parameters[rows])

@@ -10,6 +10,9 @@ from fauve.jit import Array
 from fauve.likelihood.model import Constraints
 from fauve.models.spectrum.model import SpectrumModel
 from fauve.models.spectrum.options import LARGEST_BROADENING, Options
+from fauve.models.spectrum.setup import doppler
+from fauve.result import Result
+from fauve.spectra import Spectra
 
 
 def limits_of(grid: Grid, options: Options, n_arms: int) -> Array:
@@ -93,3 +96,13 @@ def _scale_factor(model: SpectrumModel, points: Array) -> tuple[Array, Array]:
         return factor, np.zeros_like(points)
     log_scale = prepared.log_scale(points.reshape(-1, points.shape[-1]))[:, :, 0].astype(float)
     return factor * np.exp(-log_scale[:, 0]).reshape(points.shape[:-1]), -log_scale[:, 1:]
+
+
+def observed_shifts(spectra: Spectra, result: Result) -> Array:
+    """Return the (n, arms) shifts in ln(wavelength) from the rest frame to the observed one."""
+    found = dict(zip(result.names, result.values.T, strict=True))
+    shared = found.get("rv", np.zeros(len(result)))
+    velocities = np.column_stack(
+        [found.get(f"rv_{arm + 1}", shared) for arm in range(len(spectra.arms))]
+    )
+    return doppler(velocities) - doppler(0 if spectra.barycentric is None else spectra.barycentric)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fauve.fitting.estimate import Estimate, begin
+from fauve.fitting.estimate import MOST_REVIEWS, Estimate, begin, best_of_each, needs_review
 from fauve.fitting.propagation import propagate
 from fauve.jit import Array
 from fauve.likelihood.engine import minimise
@@ -13,8 +13,6 @@ from fauve.likelihood.model import Constraints, Model, Stopping
 from fauve.models.spectrum.model import SpectrumModel
 from fauve.models.spectrum.weights import review
 from fauve.projection.estimators import Settings, estimate
-
-_MOST_REVIEWS = 4
 
 ONE_STEP = Stopping(tolerance=1e30, most_evaluations=1)
 """Take one Gauss-Newton step, which solves a linear problem."""
@@ -56,20 +54,9 @@ def repeater(settings: Settings, model: SpectrumModel, constraints: Constraints)
     return update
 
 
-def best_of_each(rows: Array, chi2: Array, n_rows: int) -> Array:
-    """Return which of the candidates for `rows` is the lowest of each."""
-    order = np.lexsort((chi2, rows))
-    return order[np.searchsorted(rows[order], np.arange(n_rows))]
-
-
 def needs_polish(model: SpectrumModel) -> Array:
     """Tell which rows have unknowns besides the grid's parameters, or weights to be settled."""
-    return _needs_review(model) | (model.size > model.leading.stop)
-
-
-def _needs_review(model: SpectrumModel) -> Array:
-    always = model.options.robust or model.options.velocities or model.grid.calibration
-    return ~model.arms[0].pixels.known | bool(always)
+    return needs_review(model) | (model.size > model.leading.stop)
 
 
 def polish(
@@ -77,13 +64,13 @@ def polish(
 ) -> Array:
     """Estimate, fit the rest and review the weights in turn. Return the rejected counts."""
     n_rejected, active = np.zeros(model.n_rows, np.int64), rows
-    unsettled = _needs_review(model)
-    for turn in range(_MOST_REVIEWS + 1):
+    unsettled = needs_review(model)
+    for turn in range(MOST_REVIEWS + 1):
         if not len(active):
             break
         update(active, parameters)
         fit_the_rest(model, active, parameters, constraints)
-        active = active[unsettled[active] & (turn < _MOST_REVIEWS)]
+        active = active[unsettled[active] & (turn < MOST_REVIEWS)]
         if len(active):
             changed, n_rejected[active] = review(model, active, parameters[active])
             active = active[changed]

@@ -47,6 +47,11 @@ def words(text: str) -> list[str]:
     return re.findall(r"[^\W_]+", text.lower())
 
 
+def letters(name: str) -> str:
+    """Return a name without its case, spaces and punctuation."""
+    return "".join(words(name))
+
+
 def medium_in(text: str) -> str | None:
     """Return the medium that a name such as "wave_vac" states."""
     stated = {_MEDIA[word] for word in words(text) if word in _MEDIA}
@@ -70,7 +75,7 @@ def find_role(role: str, names: Iterable[str]) -> str | None:
 
 @lru_cache(maxsize=256)
 def _find_role(role: str, names: tuple[str, ...]) -> str | None:
-    bare = {"".join(words(name)): name for name in reversed(names)}
+    bare = {letters(name): name for name in reversed(names)}
     if role == "wavelength":
         for name in names:
             kept = (w for w in words(name) if w not in _MEDIA and not angstroms_per(w))

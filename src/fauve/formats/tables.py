@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from fauve.errors import FauveError
 from fauve.formats.containers import open_parts
 from fauve.formats.failures import blaming
-from fauve.formats.names import find_role, words
+from fauve.formats.names import find_role, letters
 from fauve.formats.sheet import Sheet, as_number, as_text, as_values, sheet_from_table
 from fauve.formats.text.sheets import MEND_NUMBER
 from fauve.spectra import Spectra
@@ -28,10 +28,6 @@ _SPELLINGS = {
     "upper": ("{}_upper", "{}_max"),
 }
 _METALLICITIES = {"mh": "feh", "feh": "mh"}
-
-
-def _letters(name: str) -> str:
-    return "".join(words(name))
 
 
 class Columns(dict[str, NDArray[Any]]):
@@ -71,11 +67,11 @@ class Columns(dict[str, NDArray[Any]]):
 
         Case, spaces and punctuation do not matter, so "log g" and "[M/H]" are found.
         """
-        spelt = {_letters(name): name for name in reversed(self)}
+        spelt = {letters(name): name for name in reversed(self)}
         spelt |= {name: name for name in self}
         name = parameter.lower()
         forms = [form.format(name) for form in _SPELLINGS[role]]
-        found = next((spelt[f] for f in (*forms, *map(_letters, forms)) if f in spelt), None)
+        found = next((spelt[f] for f in (*forms, *map(letters, forms)) if f in spelt), None)
         if found is None and role == "value" and (twin := _METALLICITIES.get(name)) in spelt:
             raise FauveError(
                 f"{self.source} has {spelt[twin]} and the grid has {parameter}; "

@@ -150,17 +150,22 @@ def _whitening(products: Array) -> tuple[Array, Array]:
     return axes[:, real] / np.sqrt(power[real]), power[real]
 
 
-def _spread_out(places: Array, most: int) -> Array:
-    """Choose places one by one, each as far as can be from those before."""
-    if len(places) <= most:
-        return places
-    places = places[_sample(len(places), 8 * most)]
+def farthest_first(places: Array, count: int) -> Array:
+    """Choose `count` rows of (n, d) places, each as far as can be from those before."""
     chosen, apart = [], np.full(len(places), np.inf)
-    for _ in range(most):
+    for _ in range(count):
         chosen.append(apart.argmax())
         offsets = places - places[chosen[-1]]
         apart = np.minimum(apart, np.einsum("nd,nd->n", offsets, offsets))
-    return places[chosen]
+    return np.array(chosen)
+
+
+def _spread_out(places: Array, most: int) -> Array:
+    """Return all the places, or `most` of them that lie far apart."""
+    if len(places) <= most:
+        return places
+    places = places[_sample(len(places), 8 * most)]
+    return places[farthest_first(places, most)]
 
 
 def _sample(n: int, most: int) -> Array:

@@ -8,7 +8,6 @@ from fauve.jit import Array, Real, kernel, step
 from fauve.likelihood.engine import minimise
 from fauve.likelihood.model import Constraints, Model, Solution, Stopping
 from fauve.models.spectrum.model import SpectrumModel
-from fauve.models.spectrum.setup import doppler
 from fauve.models.spectrum.sketch import Projection, Sketch
 from fauve.products import combine, gram
 from fauve.projection.seeds import RIVAL, Seeds, choose_starts
@@ -45,7 +44,7 @@ def refine_seeds(
     """
     sketches = [arm.prepared.part(Sketch) for arm in model.arms]
     projections = [
-        sketch.project(arm.pixels, rows, doppler(parameters[:, model.velocity_of(i)].sum(axis=1)))
+        sketch.project(arm.pixels, rows, model.shifts(i, parameters))
         for i, (sketch, arm) in enumerate(zip(sketches, model.arms, strict=True))
     ]
     owners, starts = choose_starts([arm.prepared.part(Seeds) for arm in model.arms], projections)

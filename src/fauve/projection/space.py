@@ -14,7 +14,6 @@ from fauve.likelihood.cholesky import factorise, solve
 from fauve.models.spectrum.cleaning import LEAST_NOISE
 from fauve.models.spectrum.model import SpectrumModel
 from fauve.models.spectrum.prepared import Part, PreparedGrid
-from fauve.models.spectrum.setup import doppler
 from fauve.models.spectrum.sketch import Sketch
 from fauve.products import combine, gram
 from fauve.projection.even import EvenPixels, Moments
@@ -129,9 +128,7 @@ class Space:
     def _weigh(self, model: SpectrumModel, rows: Array, parameters: Array) -> tuple[Array, Array]:
         """Return the (n, arms, ...) targets and roots of each arm's `Projection`."""
         parts = [
-            sketch.project(
-                arm.pixels, rows, doppler(parameters[:, model.velocity_of(i)].sum(axis=1))
-            )
+            sketch.project(arm.pixels, rows, model.shifts(i, parameters))
             for i, (sketch, arm) in enumerate(zip(self.sketches, model.arms, strict=True))
         ]
         return np.stack([p.target for p in parts], 1), np.stack([p.root for p in parts], 1)

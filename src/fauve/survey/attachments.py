@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from fauve.fitting.fitter import Fitter
+from fauve.fitting.parameters import observed_shifts
 from fauve.grid import Grid
 from fauve.jit import Array
 from fauve.models.spectrum.completion import complete
-from fauve.models.spectrum.setup import doppler, grid_axis
-from fauve.result import Result
-from fauve.spectra import Spectra
+from fauve.models.spectrum.setup import grid_axis
 from fauve.survey.batching import batches
 from fauve.survey.sample import N_DRAWN, N_WORST, Sample, lowest
 
@@ -66,21 +65,11 @@ def _refit(fitter: Fitter, sample: Sample) -> list[dict[str, Any]]:
         arrays = {"wavelength": spectra.wavelength, "flux": spectra.flux}
         arrays = {name: np.broadcast_to(a, spectra.flux.shape) for name, a in arrays.items()}
         arrays |= {name: result.arrays[name] for name in _STACKED}
-        arrays |= {"snr": result.columns["snr"], "shifts": _shifts(spectra, result)}
+        arrays |= {"snr": result.columns["snr"], "shifts": observed_shifts(spectra, result)}
         for i, row in enumerate(rows):
             shared = {"arms": spectra.arm_slices, "medium": spectra.medium}
             stars[row] = shared | {name: array[i] for name, array in arrays.items()}
     return [stars[row] for row in range(len(stars))]
-
-
-def _shifts(spectra: Spectra, result: Result) -> Array:
-    """Return the (n, arms) shifts in ln(wavelength) from the rest frame to the observed one."""
-    found = dict(zip(result.names, result.values.T, strict=True))
-    shared = found.get("rv", np.zeros(len(result)))
-    velocities = np.column_stack(
-        [found.get(f"rv_{arm + 1}", shared) for arm in range(len(spectra.arms))]
-    )
-    return doppler(velocities) - doppler(0 if spectra.barycentric is None else spectra.barycentric)
 
 
 def _cut(star: Mapping[str, Any], name: str) -> Array:

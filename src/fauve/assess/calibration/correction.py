@@ -15,6 +15,7 @@ from fauve.assess.calibration.references import References
 from fauve.fitting.calibrated import FEWEST_NEIGHBOURS, WIDTH_ERROR
 from fauve.grid import Grid
 from fauve.grid.calibration import Calibration
+from fauve.grid.scattered import farthest_first
 from fauve.jit import Array
 
 # Lengths are in standard deviations of the reference stars' parameters.
@@ -65,7 +66,9 @@ class _Process:
     """Ridge regression on the kernel's eigenfunctions at some centres."""
 
     def __init__(self, space: Space, points: Array, length: float) -> None:
-        self.space, self.length, self.centres = space, length, _spread_out(space, points)
+        self.space, self.length = space, length
+        count = min(len(points), _MOST_CENTRES)
+        self.centres = points[farthest_first(points * space.weight, count)]
         variance, functions = np.linalg.eigh(self._kernel(self.centres))
         real = variance > 1e-8 * variance[-1]
         self._whiten = functions[:, real] / np.sqrt(variance[real])
@@ -88,15 +91,6 @@ class _Process:
         coefficients = influence @ residuals
         leverage = np.sum(self.design * influence.T, axis=1, keepdims=True)
         return coefficients, (residuals - self.design @ coefficients) / (1 - leverage)
-
-
-def _spread_out(space: Space, points: Array) -> Array:
-    """Pick each centre as far as possible from those before it."""
-    chosen, distance = [0], np.full(len(points), np.inf)
-    while len(chosen) < min(len(points), _MOST_CENTRES):
-        distance = np.minimum(distance, space.squared_distances(points, points[chosen[-1:]])[:, 0])
-        chosen.append(int(distance.argmax()))
-    return points[chosen]
 
 
 def repair(references: References, space: Space) -> References:

@@ -10,12 +10,13 @@ import numpy as np
 
 from fauve.errors import FauveError
 from fauve.fitting.fitter import Fitter
+from fauve.fitting.parameters import observed_shifts
 from fauve.formats import match_rows, read_table
 from fauve.grid import Grid
 from fauve.grid.calibration import Calibration
 from fauve.jit import Array
 from fauve.models.spectrum.completion import complete
-from fauve.models.spectrum.setup import doppler, grid_axis, sharpest_width
+from fauve.models.spectrum.setup import grid_axis, sharpest_width
 from fauve.result import Flag
 from fauve.spectra import Spectra
 from fauve.spectra.resampling import resampling
@@ -182,20 +183,12 @@ def measure(fitter: Fitter, spectra: Spectra, points: Array) -> References:
     observed = np.log(convert_medium(spectra.wavelength, spectra.medium, grid.medium))
     observed = np.broadcast_to(observed, spectra.flux.shape)
     relative = found["residuals"] / np.where(found["model"] > 0, found["model"], np.nan)
-    velocities = {
-        name: found[name]
-        for name in found.names
-        if name.startswith("rv") and name not in grid.names
-    }
+    shifts = observed_shifts(spectra, found)
     for i in usable:
-        moved = []
-        for arm, pixels in enumerate(spectra.arm_slices):
-            velocity = velocities.get(
-                f"rv_{arm + 1}", velocities.get("rv", np.zeros(len(spectra)))
-            )[i]
-            frame = 0.0 if spectra.barycentric is None else spectra.barycentric[i, arm]
-            rest = observed[i, pixels] + doppler(frame) - doppler(velocity)
-            moved.append(_to_axis(rest, relative[i, pixels], axis))
+        moved = [
+            _to_axis(observed[i, pixels] - shift, relative[i, pixels], axis)
+            for pixels, shift in zip(spectra.arm_slices, shifts[i], strict=True)
+        ]
         ratio[i] = np.ma.masked_invalid(moved).mean(axis=0).filled(np.nan)
     points = np.where(
         np.isfinite(found.values[:, :d]), found.values[:, :d], grid.bounds.mean(axis=0)

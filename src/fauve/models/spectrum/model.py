@@ -8,6 +8,7 @@ from fauve.jit import Array, kernel
 from fauve.likelihood.covariance import error_matrix
 from fauve.likelihood.model import Model, Stopping
 from fauve.models.spectrum.arm import Arm
+from fauve.models.spectrum.setup import doppler
 
 Source = Callable[[Arm, Array, Array], Array]
 """Given an arm, k rows and their (k, r) leading parameters, returns (k, 1 + r, components)."""
@@ -76,6 +77,10 @@ class SpectrumModel(Model):
             return self.velocities
         index = self.velocities.start + self.numbers[arm]
         return slice(index, index + 1)
+
+    def shifts(self, arm: int, parameters: Array) -> Array:
+        """Return arms[arm]'s (k,) shifts in ln(wavelength), which are 0 if it has no velocity."""
+        return doppler(parameters[:, self.velocity_of(arm)].sum(axis=1))
 
     def _arguments(self, arm: int, rows: Array, parameters: Array) -> tuple[Array, Array, Array]:
         coefficients = self.source(self.arms[arm], rows, parameters[:, self.leading])

@@ -75,7 +75,7 @@ def settle_at(model: SpectrumModel, parameters: Array) -> None:
     """Fix what depends on each spectrum's velocity, above all which pixels the grid covers."""
     for i, arm in enumerate(model.arms):
         pixels = arm.pixels
-        shifts = doppler(parameters[:, model.velocity_of(i)].sum(axis=1))
+        shifts = model.shifts(i, parameters)
         arm.blur = lacking_variance(pixels, arm.prepared, shifts)
         if len(arm.prepared.gaps):
             _drop_gaps(arm, shifts)
