@@ -69,7 +69,11 @@ _BLAS_LIMIT = _BlasLimit()
 
 
 def one_blas_thread() -> AbstractContextManager[None]:
-    """Hold BLAS to one thread, so that it neither competes with ours nor rounds differently."""
+    """Hold BLAS to one thread, so that it neither competes with ours nor rounds differently.
+
+    Take it before starting threads. threadpoolctl obeys only the first living thread that asked it,
+    so a limit that a worker takes may be ignored, or never lifted.
+    """
     return _BLAS_LIMIT
 
 

@@ -25,7 +25,7 @@ from fauve.grid import Grid
 from fauve.jit import Array
 from fauve.models.spectrum.completion import complete
 from fauve.models.spectrum.setup import grid_span
-from fauve.parallel import map_blocks, split
+from fauve.parallel import map_blocks, one_blas_thread, split
 from fauve.spectra import Spectra, concatenate
 
 GAIA_PIXELS = 961
@@ -85,7 +85,8 @@ class Simulation:
         blocks = range(start // _BLOCK, -(-check_count("n", stop, 1) // _BLOCK))
         threads = self._fitter.threads
         shares = [blocks[share] for share in split(len(blocks), self._blocks_at_once, threads)]
-        whole = concatenate(list(map_blocks(self._blocks, shares, threads)))
+        with one_blas_thread():
+            whole = concatenate(list(map_blocks(self._blocks, shares, threads)))
         first = blocks[0] * _BLOCK
         return replace(whole[start - first : stop - first], error_known=None)
 

@@ -22,7 +22,7 @@ from fauve.jit import Array
 from fauve.models.spectrum.completion import complete
 from fauve.models.spectrum.instrument import Instruments
 from fauve.models.spectrum.setup import grid_span
-from fauve.parallel import count_threads, map_blocks, split
+from fauve.parallel import count_threads, map_blocks, one_blas_thread, split
 from fauve.projection.kernel import Kernel
 from fauve.projection.matisse import Matisse
 from fauve.result import Result
@@ -148,7 +148,8 @@ class Fitter:
 
         size = min(max(_BLOCK_PIXELS // spectra.n_pixels, 16), _MOST_ROWS)
         blocks = split(n, size, self.threads)
-        parts = [part for found in map_blocks(work, blocks, self.threads) for part in found]
+        with one_blas_thread():
+            parts = [part for found in map_blocks(work, blocks, self.threads) for part in found]
         if not parts:
             raise NoOverlapError(self._no_overlap(spectra))
         rows = np.concatenate([rows for rows, _ in parts])

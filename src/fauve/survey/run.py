@@ -17,6 +17,7 @@ from fauve.errors import FauveError, FileError, NoOverlapError
 from fauve.fitting.fitter import Fitter
 from fauve.formats import ReadOptions
 from fauve.formats.sources import Source
+from fauve.parallel import one_blas_thread
 from fauve.result import Flag, Result
 from fauve.survey import outputs, workers
 from fauve.survey.identity import check_unchanged, identify, list_inputs, was_just_written
@@ -160,7 +161,7 @@ def _fit(
     orders = (Order(t, journal.rows_done(t.number), journal.sample.bar) for t in left.values())
     size, size_left = (sum(task.size for task in some) for some in (tasks, left.values()))
     done, total = journal.n_rows, None
-    with workers.working(job, list(left.values()), orders, client) as events:
+    with one_blas_thread(), workers.working(job, list(left.values()), orders, client) as events:
         for event in events:
             if isinstance(event, Part):
                 journal.add(event)
