@@ -50,7 +50,7 @@ def model_error(model: SpectrumModel, estimate: Estimate, constraints: Constrain
     assert calibration is not None
     density = model.arms[0].prepared.part(_log_neighbours)
     neighbours = np.exp(density(estimate.parameters[:, leading])[:, 0, 0].astype(float))
-    amplitudes = estimate.parameters[:, model.nuisance]
+    amplitudes = estimate.parameters[:, model.patterns]
     strangeness = np.sum(amplitudes**2, axis=1) / max(amplitudes.shape[1], 1)
     excess = excess_variance(calibration, neighbours, strangeness)[:, None] * np.eye(leading.stop)
     # Cross-validation cannot see how instruments differ, which is taken to cost as much again.

@@ -2,7 +2,7 @@
 
 For each spectrum, a matrix product expands the model and its derivatives on the prepared grid's
 pixels. Unless those are the data's pixels, operators then broaden and shift them. Last come the
-continuum and the weights. All of it happens while that spectrum's rows are in cache.
+continuum, the weights and any airglow. All of it happens while that spectrum's rows are in cache.
 """
 
 from typing import NamedTuple
@@ -11,6 +11,7 @@ import numpy as np
 
 from fauve.jit import LANES, Array, aligned, kernel, step
 from fauve.models.spectrum import operators
+from fauve.models.spectrum.airglow import Airglow, add_airglow
 from fauve.models.spectrum.equal import EqualErrors
 from fauve.models.spectrum.operators import blur, broaden, gather, interpolate, locate
 from fauve.models.spectrum.options import LARGEST_BROADENING
@@ -43,6 +44,7 @@ class _Data(NamedTuple):
     blur: Array
     frame: Array
     gains: Array
+    airglow: Airglow
 
 
 class _Work(NamedTuple):
@@ -65,7 +67,8 @@ class Arm:
 
     Its parameters come in two parts. `coefficients`, (k, 1 + r, components), hold the model and
     its derivatives along any r directions. `local`, (k, n_local), holds in turn the amplitudes of
-    the nuisance vectors, the squares of the broadenings, the velocity and the continuum's terms.
+    the nuisance vectors, the squares of the broadenings, the velocity, the continuum's terms and
+    the amplitudes of the airglow's vectors.
 
     Attributes:
         frame: (n, 2) the centre and the half-width of each continuum's span.
@@ -88,7 +91,8 @@ class Arm:
         self.frame = np.zeros((len(pixels.flux), 2), np.float32)
         self.covered = np.tile([-np.inf, np.inf], (len(pixels.flux), 1))
         self.blur = np.empty((0, 0), np.float32)
-        self.ripples = Ripples(prepared, pixels)
+        self.airglow = Airglow.of(prepared, pixels)
+        self.ripples = Ripples(prepared, pixels, self.airglow.share)
         self._equal: EqualErrors | None = None
         self._work: dict[int, _Work] = {}
 
@@ -136,7 +140,7 @@ class Arm:
     ) -> Array:
         pixels = self.pixels
         seen = pixels.flux, pixels.root_weight, pixels.position, pixels.abscissa
-        data = _Data(*seen, self.blur, self.frame, self.ripples.gains)
+        data = _Data(*seen, self.blur, self.frame, self.ripples.gains, self.airglow)
         work = self._workspace(coefficients.shape[1] + local.shape[1] + 1)
         rows, coefficients, local = map(np.ascontiguousarray, (rows, coefficients, local))
         _evaluate(
@@ -205,10 +209,14 @@ def _evaluate(
             n_rows = _operate(
                 row, local[i, len(optics.nuisance) :], n_rows, derivatives, optics, data, work
             )
-        terms = local[i, local.shape[1] - optics.n_terms :]
+        end = local.shape[1] - data.airglow.shapes.shape[1]
+        terms, glow = local[i, end - optics.n_terms : end], local[i, end:]
         abscissa = data.abscissa[min(row, len(data.abscissa) - 1)]
         _continuum(terms, abscissa, data.frame[row], work.terms)
         n_rows = _weigh(work.rows, n_rows, work.terms, data.flux[row], data.root_weight[row])
+        if len(glow):
+            weight = data.root_weight[row]
+            n_rows = add_airglow(data.airglow, row, glow, weight, work.rows, n_rows, derivatives)
         if len(data.gains) and not len(models):
             whiten(work.rows[1:n_rows], data.root_weight[row], data.gains[row])
         if len(systems):

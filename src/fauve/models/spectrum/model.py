@@ -22,7 +22,8 @@ class SpectrumModel(Model):
     """A block of spectra against a grid.
 
     The parameters are, in order: the grid's, the velocities, the squares of the broadenings, each
-    arm's continuum, and a calibration's nuisance amplitudes. Each has a slice of that name.
+    arm's continuum, and the nuisance amplitudes. Each has a slice of that name. The amplitudes have
+    unit priors, and are those of a calibration's `patterns` and then of the airglow.
 
     Args:
         arms: those that meet the grid.
@@ -54,11 +55,16 @@ class SpectrumModel(Model):
             self.continua = [self._take(1)] * len(arms)
         else:
             self.continua = [self._take(arm.n_terms) for arm in arms]
-        self.nuisance = self._take(len(arms[0].prepared.nuisance))
+        self.patterns = self._take(len(arms[0].prepared.nuisance))
+        # Like exposures share their airglow, as in their sum, or many would make the fit too large.
+        counts = {arm.prepared.setup: arm.airglow.n_vectors for arm in arms}
+        shared = {setup: self._take(count) for setup, count in counts.items()}
+        airglows = [shared[arm.prepared.setup] for arm in arms]
+        self.nuisance = slice(self.patterns.start, self.size)
         self.n_reported = self.leading.stop + len(self.options.names(n_arms))
         self._local = [
-            np.r_[self.nuisance, self.broadenings, self.velocity_of(i), continuum].astype(int)
-            for i, continuum in enumerate(self.continua)
+            np.r_[self.patterns, self.broadenings, self.velocity_of(i), terms, glow].astype(int)
+            for i, (terms, glow) in enumerate(zip(self.continua, airglows, strict=True))
         ]
         self._columns = [np.r_[self.leading, local, self.size] for local in self._local]
         self._in_order = len(arms) == 1 and np.array_equal(self._columns[0], range(self.size + 1))

@@ -105,14 +105,24 @@ class PreparedGrid:
         """The least and the greatest shift in ln(wavelength) that a fit may find."""
         return doppler(np.array(self.options.velocities or (0.0, 0.0)))
 
-    @cached_property
+    @property
     def is_foreign(self) -> bool:
         """Whether the data's resolution shows that they are not from the reference instrument."""
-        reference = sharpest_width(self.grid, self.setup.medium, self.axis).mean()
+        return not 1 / _OTHER_INSTRUMENT < self._relative_width < _OTHER_INSTRUMENT
+
+    @property
+    def is_coarser(self) -> bool:
+        """Whether they are from another instrument, whose lines are broader."""
+        return self.is_foreign and self._relative_width > 1
+
+    @cached_property
+    def _relative_width(self) -> float:
+        """The data's line width over the reference stars', or 1 where either is unknown."""
         stated = self._stated_width(self.axis).mean()
-        return bool(
-            stated and not reference / _OTHER_INSTRUMENT < stated < reference * _OTHER_INSTRUMENT
-        )
+        if self.grid.calibration is None or not stated:
+            return 1.0
+        reference = sharpest_width(self.grid, self.setup.medium, self.axis).mean()
+        return float(stated / reference) if reference else np.inf
 
     def _stated_width(self, axis: Array) -> Array:
         if not self.setup.profile:

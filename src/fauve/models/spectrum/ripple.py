@@ -24,6 +24,10 @@ _SIZES = np.array([0, 0.002, 0.005, USUAL_SIZE, 0.015, 0.022, 0.033, 0.05], np.f
 # larger one to be taken up.
 _CONVINCING_LARGER, _CONVINCING_SMALLER = 2.0, 8.0
 
+# Where the airglow has vectors, they absorb this share of the ripples' degrees of freedom. With it,
+# simulated ripples are found at their true size.
+_ABSORBED_BY_AIRGLOW = 0.5
+
 # Sizes are judged on bins of this many pixels, which hold the ripples but little noise.
 _BIN = 4
 
@@ -35,10 +39,12 @@ class Ripples:
         sizes: (n,), all 0 where there is no calibration.
         gains: (n, 2, pixels) the filter, which `update` keeps in step with the weights. It has
             no rows where there is no calibration.
+        absorbed: the share of their degrees of freedom that residuals no longer show.
     """
 
-    def __init__(self, prepared: PreparedGrid, pixels: Pixels) -> None:
+    def __init__(self, prepared: PreparedGrid, pixels: Pixels, airglow_share: float) -> None:
         self.pixels, self.length = pixels, np.float32(LENGTH * np.exp(prepared.axis.mean()))
+        self.absorbed = _ABSORBED_BY_AIRGLOW * airglow_share
         allowed = len(prepared.nuisance) > 0
         self.sizes = np.full(len(pixels.flux), USUAL_SIZE * allowed, np.float32)
         self.gains = aligned(len(pixels.flux) * allowed, 2, pixels.flux.shape[1])
@@ -57,7 +63,8 @@ class Ripples:
         """Choose sizes by the residuals from `fitted`, and mark the rows whose size has changed."""
         if len(self.gains):
             seen = self.pixels.flux, self.pixels.root_weight, self.pixels.abscissa
-            _choose_sizes(rows, fitted, *seen, self.length, self.ladder, self.sizes, changed)
+            choices = self.length, self.ladder, self.absorbed
+            _choose_sizes(rows, fitted, *seen, *choices, self.sizes, changed)
             self.update(rows[changed])
 
 
@@ -108,6 +115,7 @@ def _choose_sizes(
     abscissa: Array,
     length: Real,
     ladder: Array,
+    absorbed: float,
     sizes: Array,
     changed: Array,
 ) -> None:
@@ -120,7 +128,8 @@ def _choose_sizes(
         present, lowest = sizes[i], np.inf
         for size in ladder:
             _plan(bins[1], bins[2], size * size / length, gains)
-            cost = sum(deviance(bins[0], bins[1], gains))
+            chi2, log_determinant = deviance(bins[0], bins[1], gains)
+            cost = chi2 + (1 - absorbed) * log_determinant
             cost += _CONVINCING_LARGER * (size > present) + _CONVINCING_SMALLER * (size < present)
             if cost < lowest:
                 sizes[i], lowest = size, cost

@@ -114,7 +114,7 @@ def review(model: SpectrumModel, rows: Array, parameters: Array) -> Review:
     """Weigh the pixels of some rows afresh, in the light of their fitted models."""
     changed, n_rejected = np.zeros(len(rows), bool), np.zeros(len(rows), np.int64)
     threshold = OUTLIER_SIGMAS if model.options.robust else np.inf
-    n_parameters = model.nuisance.start / len(model.arms)
+    n_parameters = (model.size - len(model.arms[0].prepared.nuisance)) / len(model.arms)
     for i, arm in enumerate(model.arms):
         if model.options.velocities:
             covered = _covered(model, i, parameters)
