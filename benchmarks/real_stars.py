@@ -7,8 +7,10 @@ from functools import cache
 import numpy as np
 
 import fauve
-from benchmarks.harness import DATA, show
+from benchmarks.harness import DATA, seconds, show
 from fauve.formats import match_rows
+from fauve.spectra.resampling import resampling
+from fauve.spectra.wavelengths import FWHM_PER_SIGMA, convert_medium
 from scripts.build_rvs import with_galactic_alpha
 
 NAMES = ("teff", "logg", "mh")
@@ -99,6 +101,44 @@ def other_instrument(name):
     )
 
 
+def lamost():
+    """Return what `other_instrument` does, and which stars are above S/N 40 in the window."""
+    spectra, result, labels, errors = other_instrument("lamost")
+    window = (spectra.wavelength > 8442) & (spectra.wavelength < 8722)
+    bright = np.nanmedian((spectra.flux / spectra.error)[:, window], axis=1) > 40
+    return spectra, result, labels, errors, bright
+
+
+def as_lamost_sees_them(stars, rng):
+    """Give Indo-US stars the pixels, flux and errors of bright LAMOST spectra, and real faults.
+
+    Those are what the models leave of the faint spectra, which is mostly the sky and its noise.
+    """
+    spectra, result, labels, _, bright = lamost()
+    inner = (spectra.wavelength > 8456) & (spectra.wavelength < 8708)
+    points = with_galactic_alpha(dict(zip(NAMES, labels.T, strict=True))) | {"rv": result["rv"]}
+    models = fauve.Fitter("rvs").predict(points, spectra)[:, inner]
+    wavelength, flux, error = (
+        a[..., inner] for a in (spectra.wavelength, spectra.flux, spectra.error)
+    )
+    whole = np.isfinite(flux + error + models).all(axis=1)
+    hosts, donors = (rng.choice(np.flatnonzero(whole & b), len(stars)) for b in (bright, ~bright))
+    rest = np.log(convert_medium(stars.wavelength, stars.medium, "vacuum"))
+    kernel = np.sqrt(1 / 1800**2 - (1.15 / 8580) ** 2) / FWHM_PER_SIGMA
+    seen = np.empty((len(stars), len(wavelength)))
+    for i, (host, donor) in enumerate(zip(hosts, donors, strict=True)):
+        shifted = np.log(wavelength) - result["rv"][host] / 299_792.458
+        star = resampling(rest, shifted, kernel)(stars.flux[i : i + 1])[0]
+        ratio = flux[donor] / models[donor]
+        continuum = np.polynomial.Polynomial.fit(wavelength, ratio, 3)(wavelength)
+        more_noise = max(np.median(error[host]) ** 2 - np.median(error[donor]) ** 2, 0) ** 0.5
+        seen[i] = star * np.median(flux[host]) / np.ma.median(np.ma.masked_invalid(star))
+        seen[i] += flux[donor] - continuum * models[donor] + rng.normal(0, more_noise, len(star))
+    return fauve.Spectra(
+        seen, error[hosts], wavelength=wavelength, medium="vacuum", resolution=1800
+    )
+
+
 def triple(values, form=(".0f", ".3f", ".3f")):
     return " / ".join(map(format, values, form))
 
@@ -129,6 +169,8 @@ def main():
         _show_scores(
             f"At S/N {snr}", fit(degraded(spectra, snr)), labels, scored, ("", "", targets[2], "")
         )
+    coarse = as_lamost_sees_them(spectra, np.random.default_rng(0))
+    _show_scores("As LAMOST sees them", fit(coarse), labels, scored)
     beyond = (labels[:, 0] > 8500) | (labels[:, 0] < 3500)
     show(
         "Flagged, of those above 8500 K or below 3500 K",
@@ -150,14 +192,18 @@ def main():
             triple(misses / result.errors[i, :3], [".1f"] * 3),
             "within 2.5",
         )
-    spectra, result, labels, errors = other_instrument("lamost")
-    window = (spectra.wavelength > 8442) & (spectra.wavelength < 8722)
-    bright = np.nanmedian(np.where(window, spectra.flux / spectra.error, np.nan), axis=1) > 40
+    spectra, result, labels, errors, bright = lamost()
     show(
         f"LAMOST, {bright.sum()} above S/N 40: scatter",
         triple(score(result, labels, bright)[0]),
         "<= 260 / 0.5 / 0.24",
     )
+    draws = np.random.default_rng(0).choice(np.flatnonzero(bright), (1000, bright.sum()))
+    resampled = [score(result, labels, rows)[0] for rows in draws]
+    show("LAMOST: error of that scatter, by bootstrap", triple(np.std(resampled, axis=0)))
+    misses = (result.values[:, :3] - labels)[bright]
+    show("LAMOST: rms, flagged stars included", triple(np.sqrt(np.mean(misses**2, axis=0))))
+    show("LAMOST: unflagged", f"{np.mean(result.flags[bright] == 0):.0%}")
     pulls = np.abs(result.values[:, :3] - labels) / np.hypot(result.errors[:, :3], errors)
     show(
         "LAMOST, all 40: coverage with the labels' errors",
@@ -169,6 +215,8 @@ def main():
         triple(np.sqrt((pulls**2).mean(0)), [".2f"] * 3),
         "about 1",
     )
+    many, fitter = spectra[np.arange(2000) % len(spectra)], fauve.Fitter("rvs", threads=1)
+    show("LAMOST: spectra a second", f"{len(many) / seconds(lambda: fitter.fit(many)):,.0f}")
 
 
 if __name__ == "__main__":

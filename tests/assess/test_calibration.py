@@ -152,3 +152,20 @@ def test_gaia_stars_agree_with_their_labels(data):
     _, result, labels, _ = real_stars.other_instrument("gaia_rvs")
     assert np.abs(toys.pulls(result, labels)).max() < 2.5
     assert np.abs(result["teff"] - labels[:, 0]).max() < 150
+
+
+def test_lamost_stars_agree_with_their_labels(data):
+    _, result, labels, errors, bright = real_stars.lamost()
+    assert bright.sum() == 25
+    assert (real_stars.score(result, labels, bright)[0] <= [260, 0.5, 0.24]).all()
+    pulls = (result.values[:, :3] - labels) / np.hypot(result.errors[:, :3], errors)
+    assert (np.mean(np.abs(pulls) < 1, axis=0) >= 0.6).all()
+    # Forty pulls of unit variance pass this rms once in a hundred times.
+    assert (np.sqrt(np.mean(pulls**2, axis=0)) < 1.26).all()
+
+
+def test_errors_cover_real_stars_that_are_given_lamosts_faults(held_out, rng):
+    spectra, table, scored = real_stars.indo_us()
+    result = held_out(real_stars.as_lamost_sees_them(spectra, rng))
+    covered = real_stars.score(result, real_stars.columns(table), scored)[2]
+    assert 0.6 <= covered.min() <= covered.max() <= 0.85
