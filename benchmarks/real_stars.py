@@ -7,10 +7,11 @@ from functools import cache
 import numpy as np
 
 import fauve
-from benchmarks.harness import DATA, seconds, show
+from benchmarks.harness import DATA, show
+from benchmarks.spectra import rate
 from fauve.formats import match_rows
 from fauve.spectra.resampling import resampling
-from fauve.spectra.wavelengths import FWHM_PER_SIGMA, convert_medium
+from fauve.spectra.wavelengths import FWHM_PER_SIGMA, SPEED_OF_LIGHT, convert_medium
 from scripts.build_rvs import with_galactic_alpha
 
 NAMES = ("teff", "logg", "mh")
@@ -101,6 +102,7 @@ def other_instrument(name):
     )
 
 
+@cache
 def lamost():
     """Return what `other_instrument` does, and which stars are above S/N 40 in the window."""
     spectra, result, labels, errors = other_instrument("lamost")
@@ -124,10 +126,10 @@ def as_lamost_sees_them(stars, rng):
     whole = np.isfinite(flux + error + models).all(axis=1)
     hosts, donors = (rng.choice(np.flatnonzero(whole & b), len(stars)) for b in (bright, ~bright))
     rest = np.log(convert_medium(stars.wavelength, stars.medium, "vacuum"))
-    kernel = np.sqrt(1 / 1800**2 - (1.15 / 8580) ** 2) / FWHM_PER_SIGMA
+    kernel = np.sqrt(spectra.resolution**-2 - (1.15 / 8580) ** 2) / FWHM_PER_SIGMA
     seen = np.empty((len(stars), len(wavelength)))
     for i, (host, donor) in enumerate(zip(hosts, donors, strict=True)):
-        shifted = np.log(wavelength) - result["rv"][host] / 299_792.458
+        shifted = np.log(wavelength) - result["rv"][host] / SPEED_OF_LIGHT
         star = resampling(rest, shifted, kernel)(stars.flux[i : i + 1])[0]
         ratio = flux[donor] / models[donor]
         continuum = np.polynomial.Polynomial.fit(wavelength, ratio, 3)(wavelength)
@@ -135,7 +137,7 @@ def as_lamost_sees_them(stars, rng):
         seen[i] = star * np.median(flux[host]) / np.ma.median(np.ma.masked_invalid(star))
         seen[i] += flux[donor] - continuum * models[donor] + rng.normal(0, more_noise, len(star))
     return fauve.Spectra(
-        seen, error[hosts], wavelength=wavelength, medium="vacuum", resolution=1800
+        seen, error[hosts], wavelength=wavelength, medium="vacuum", resolution=spectra.resolution
     )
 
 
@@ -215,8 +217,8 @@ def main():
         triple(np.sqrt((pulls**2).mean(0)), [".2f"] * 3),
         "about 1",
     )
-    many, fitter = spectra[np.arange(2000) % len(spectra)], fauve.Fitter("rvs", threads=1)
-    show("LAMOST: spectra a second", f"{len(many) / seconds(lambda: fitter.fit(many)):,.0f}")
+    many = spectra[np.arange(2000) % len(spectra)]
+    show("LAMOST: spectra a second", f"{rate('rvs', many):,.0f}")
 
 
 if __name__ == "__main__":

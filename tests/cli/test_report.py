@@ -2,17 +2,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 
 import fauve
-from fauve.cli import main
 from tests import toys
-
-
-def run(line, status=0):
-    outcome = CliRunner().invoke(main, line.split(), catch_exceptions=False)
-    assert outcome.exit_code == status, outcome.output
-    return outcome
+from tests.cli.test_fit import run
 
 
 def page(name):

@@ -59,7 +59,7 @@ class Problem:
         jacobian = model.linearise(_ONLY_ROW, self.parameters)[0, :-1]
         used = np.concatenate([arm.pixels.root_weight[0] > 0 for arm in model.arms])
         wavelength = np.concatenate(
-            [arm.pixels.abscissa[0] + np.exp(arm.prepared.axis.mean()) for arm in model.arms]
+            [arm.pixels.abscissa[0] + arm.prepared.middle for arm in model.arms]
         )
         return wavelength[used], inverse @ jacobian[:, used]
 

@@ -35,7 +35,7 @@ class ModelError(NamedTuple):
         noise_share: (n,) how much of the pixels' variance was the data's noise.
         flags: (n,).
         columns: `neighbours`, how many reference stars are like each star; `strangeness`, the
-            mean square of its nuisance amplitudes; and `ripple`, the size of those allowed for.
+            mean square of its patterns' amplitudes; and `ripple`, the size of those allowed for.
     """
 
     covariance: Array

@@ -57,6 +57,12 @@ class Labels:
         return informative
 
 
+def labelled_inside(values: Array, grid: Grid) -> Array:
+    """Tell which stars have some of their (n, d) labels, and none that the grid cannot reach."""
+    outside = (values < grid.bounds[0]) | (values > grid.bounds[1])
+    return np.isfinite(values).any(axis=1) & ~outside.any(axis=1)
+
+
 def read_labels(source: Any, grid: Grid, spectra: Spectra) -> tuple[Labels, str]:
     """Return the labels in the order of the spectra, and a line on any that did not match."""
     table = read_table(source)

@@ -12,6 +12,7 @@ from fauve.assess.calibration.references import (
     Labels,
     References,
     blank_calibration,
+    labelled_inside,
     measure,
     measure_sharpness,
     read_labels,
@@ -64,8 +65,7 @@ def calibrate(grid: Any, spectra: Any, labels: Any, **settings: Any) -> Grid:
             f"there are {len(spectra):,} reference stars; choose {MOST_STARS:,} or fewer"
         )
     known, unmatched = read_labels(labels, grid, spectra)
-    outside = (known.values < grid.bounds[0]) | (known.values > grid.bounds[1])
-    rows = np.flatnonzero(np.isfinite(known.values).any(axis=1) & ~outside.any(axis=1))
+    rows = np.flatnonzero(labelled_inside(known.values, grid))
     _require_enough(len(rows), "have labels inside the grid")
     plain = Fitter(grid, **settings)
     before = plain.fit(spectra[rows])

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fauve.assess.calibration.references import read_labels
+from fauve.assess.calibration.references import labelled_inside, read_labels
 from fauve.assess.observing import (
     choose_instrument,
     describe_instrument,
@@ -135,8 +135,7 @@ def _inside(grid: Grid, spectra: Spectra) -> Array:
     """Return which spectra have some true values, and none that the grid could not reach."""
     unknown = np.full(len(spectra), np.nan)
     truth = np.column_stack([spectra.columns.get(f"true_{name}", unknown) for name in grid.names])
-    outside = (truth < grid.bounds[0]) | (truth > grid.bounds[1])
-    if not (inside := np.isfinite(truth).any(axis=1) & ~outside.any(axis=1)).any():
+    if not (inside := labelled_inside(truth, grid)).any():
         raise FauveError("no spectrum has labels inside the grid; check their units and names")
     return inside
 

@@ -15,6 +15,7 @@ import numpy as np
 from fauve.jit import Array, step
 from fauve.models.spectrum.pixels import Pixels
 from fauve.models.spectrum.prepared import PreparedGrid
+from fauve.spectra.resampling import REACH
 from fauve.spectra.wavelengths import convert_medium
 
 # Only the airglow about the Ca II triplet is known here.
@@ -39,14 +40,13 @@ _BAND_FLUX = 2.1
 _KNOT_SPACING = 12.0
 
 # The likely residue of the strongest line, in units of the error with which it can be measured.
-# This is where the marginal likelihood of LAMOST's spectra peaks, for bright and faint stars alike.
+# The marginal likelihood of LAMOST's spectra peaks near this, for bright and faint stars alike.
 _SIGMAS = 5.0
 
 # A vector that nowhere reaches this share of the strongest is lost in the noise.
 _FAINTEST = 0.02
 
 _SAMPLES_PER_SIGMA = 16
-_REACH = 4
 
 
 class Airglow(NamedTuple):
@@ -73,7 +73,7 @@ class Airglow(NamedTuple):
             nothing = np.empty((0, 0), np.float32)
             return cls(nothing, nothing.astype(np.int32), nothing.ravel(), 0.0)
         wavelength, shapes = prepared.part(_tabulate, low, high)
-        observed = pixels.abscissa + np.exp(prepared.axis.mean())
+        observed = pixels.abscissa + prepared.middle
         samples = np.rint((observed - wavelength[0]) / (wavelength[1] - wavelength[0]))
         # The noise in an Angstrom does not depend on how finely the data are sampled.
         near = (observed > low) & (observed < high)
@@ -95,7 +95,7 @@ def _tabulate(prepared: PreparedGrid, low: float, high: float) -> tuple[Array, A
     """Return wavelengths, and the shapes that show in a range, for unit noise in an Angstrom."""
     middle = (low + high) / 2
     sigma = middle * np.interp(np.log(middle), prepared.axis, prepared.width)
-    margin = _REACH * sigma
+    margin = REACH * sigma
     wavelength = np.arange(low - margin, high + margin, sigma / _SAMPLES_PER_SIGMA)
     in_vacuum = convert_medium(wavelength, prepared.setup.medium, "vacuum")
     shapes = np.vstack([_line_shapes(in_vacuum, sigma), _band_shapes(in_vacuum, sigma)])

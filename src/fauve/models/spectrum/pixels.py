@@ -31,7 +31,7 @@ class Pixels:
             signal. Weights are lowered by it, so that chi-square can be set against priors.
         position: (n or 1, w) place on the prepared grid's axis at no velocity, in its pixels.
         reached: (n or 1, w) whether the grid covers the pixel at any velocity that is allowed.
-        abscissa: (n or 1, w) wavelength less a constant, for the continuum.
+        abscissa: (n or 1, w) wavelength less the prepared grid's `middle`.
         own_width: (n or 1, pixels or 1) line widths that the prepared grid does not yet have, or
             no rows.
         n_spikes: (n,) raw pixels that were rejected before any smoothing.
@@ -88,7 +88,7 @@ def load(arm: Spectra, window: Window, prepared: PreparedGrid) -> Pixels:
     if prepared.scatter:
         variance = np.where(known, prepared.scatter**2 * inflation, 0)
         add_scatter(cleaned.flux, cleaned.weight, variance, noise_share)
-    from_middle = np.nan_to_num(wavelength - np.exp(prepared.axis.mean()))
+    from_middle = np.nan_to_num(wavelength - prepared.middle)
     return Pixels(
         flux=cleaned.flux,
         base_weight=cleaned.weight,

@@ -43,6 +43,7 @@ class PreparedGrid:
 
     Attributes:
         axis: (n_pixels,) rest-frame ln(wavelength) of the components' pixels.
+        middle: its wavelength in the middle, from which `Pixels.abscissa` is measured.
         pixel_size: the lattice's step in ln(wavelength), or 0 on the data's own pixels.
         valid: the range of ln(wavelength) in which the models hold.
         gaps: (few, 2) ranges within it where the grid has no pixels.
@@ -63,6 +64,7 @@ class PreparedGrid:
             self.pixel_size, self.axis = self._lattice()
         else:
             self.pixel_size, self.axis = 0.0, np.log(np.frombuffer(setup.pixels))
+        self.middle = np.exp(self.axis.mean())
         self.width = self._line_width(self.axis)
         self.valid, self.gaps = self._valid_range(), self._gaps()
         self.degree = self._continuum_degree()
@@ -113,7 +115,7 @@ class PreparedGrid:
     @property
     def is_coarser(self) -> bool:
         """Whether they are from another instrument, whose lines are broader."""
-        return self.is_foreign and self._relative_width > 1
+        return self._relative_width >= _OTHER_INSTRUMENT
 
     @cached_property
     def _relative_width(self) -> float:
@@ -155,18 +157,19 @@ class PreparedGrid:
     def _valid_range(self) -> tuple[float, float]:
         ends = np.array(grid_span(self.grid, self.setup.medium))
         sharpest = sharpest_width(self.grid, self.setup.medium, ends)
-        plain = sharpest_width(self.grid.with_calibration(None), self.setup.medium, ends)
-        width, own = self._line_width(ends), grid_axis(self.grid, self.setup.medium)
-        low, high = ends + _END_SIGMAS * _kernel(width, sharpest) * [1, -1]
-        reach = _END_SIGMAS * _kernel(width, plain)
+        low, high = ends + _END_SIGMAS * _kernel(self._line_width(ends), sharpest) * [1, -1]
+        own, reach = grid_axis(self.grid, self.setup.medium), self._reach(ends)
         return max(low, own[0] + reach[0]), min(high, own[-1] - reach[1])
 
     def _gaps(self) -> Array:
         own = grid_axis(self.grid, self.setup.medium)
         ends = own[find_gaps(own)[:, None] + [0, 1]]
+        return ends + (self._reach(ends) + self.pixel_size - 1e-7) * [-1, 1]
+
+    def _reach(self, ends: Array) -> Array:
+        """Return how far from some ends of the plain models their smoothing spoils them."""
         plain = sharpest_width(self.grid.with_calibration(None), self.setup.medium, ends)
-        margin = _END_SIGMAS * _kernel(self._line_width(ends), plain) + self.pixel_size - 1e-7
-        return ends + margin * [-1, 1]
+        return _END_SIGMAS * _kernel(self._line_width(ends), plain)
 
     def _continuum_degree(self) -> int:
         """Choose a cubic for a narrow window, and more terms as far as a wide one can bear them."""

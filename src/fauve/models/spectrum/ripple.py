@@ -43,7 +43,7 @@ class Ripples:
     """
 
     def __init__(self, prepared: PreparedGrid, pixels: Pixels, airglow_share: float) -> None:
-        self.pixels, self.length = pixels, np.float32(LENGTH * np.exp(prepared.axis.mean()))
+        self.pixels, self.length = pixels, np.float32(LENGTH * prepared.middle)
         self.absorbed = _ABSORBED_BY_AIRGLOW * airglow_share
         allowed = len(prepared.nuisance) > 0
         self.sizes = np.full(len(pixels.flux), USUAL_SIZE * allowed, np.float32)

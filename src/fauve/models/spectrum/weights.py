@@ -10,7 +10,6 @@ from fauve.models.spectrum.cleaning import LEAST_NOISE
 from fauve.models.spectrum.model import SpectrumModel
 from fauve.models.spectrum.own_width import lacking_variance
 from fauve.models.spectrum.ripple import deviance
-from fauve.models.spectrum.setup import doppler
 
 OUTLIER_SIGMAS = 4.5
 """Gaussian noise passes this once in 150,000 pixels, so rejection leaves the errors calibrated."""
@@ -106,7 +105,7 @@ def _drop_gaps(arm: Arm, shifts: Array) -> None:
 def _covered(model: SpectrumModel, arm: int, parameters: Array) -> Array:
     """Return the (k, 2) range of positions that the grid covers."""
     prepared = model.arms[arm].prepared
-    ends = np.array(prepared.valid) + doppler(parameters[:, model.velocity_of(arm)])
+    ends = np.array(prepared.valid) + model.shifts(arm, parameters)[:, None]
     return (ends - prepared.axis[0]) / prepared.pixel_size
 
 
