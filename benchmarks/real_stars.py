@@ -3,6 +3,7 @@
 import time
 from dataclasses import replace
 from functools import cache
+from unittest.mock import patch
 
 import numpy as np
 
@@ -10,6 +11,7 @@ import fauve
 from benchmarks.harness import DATA, show
 from benchmarks.spectra import rate
 from fauve.formats import match_rows
+from fauve.models.spectrum import airglow
 from fauve.spectra.resampling import resampling
 from fauve.spectra.wavelengths import FWHM_PER_SIGMA, SPEED_OF_LIGHT, convert_medium
 from scripts.build_rvs import with_galactic_alpha
@@ -203,6 +205,12 @@ def main():
     draws = np.random.default_rng(0).choice(np.flatnonzero(bright), (1000, bright.sum()))
     resampled = [score(result, labels, rows)[0] for rows in draws]
     show("LAMOST: error of that scatter, by bootstrap", triple(np.std(resampled, axis=0)))
+    scatters = []
+    for factor in 0.5, 0.7, 0.8, 1, 1.2, 1.4, 2:
+        with patch.object(airglow, "_SIGMAS", factor * airglow._SIGMAS):
+            scatters.append(score(fauve.fit("rvs", spectra), labels, bright)[0])
+    show("LAMOST: least scatter, at half to twice the airglow", triple(np.min(scatters, axis=0)))
+    show("LAMOST: greatest", triple(np.max(scatters, axis=0)))
     misses = (result.values[:, :3] - labels)[bright]
     show("LAMOST: rms, flagged stars included", triple(np.sqrt(np.mean(misses**2, axis=0))))
     show("LAMOST: unflagged", f"{np.mean(result.flags[bright] == 0):.0%}")
