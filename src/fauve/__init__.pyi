@@ -1,0 +1,36 @@
+from .assess.calibration import calibrate as calibrate
+from .assess.forecast import forecast as forecast
+from .assess.grid_check import check_grid as check_grid
+from .assess.simulate import Simulation as Simulation
+from .assess.simulate import simulate as simulate
+from .assess.validate import validate as validate
+from .errors import FauveError as FauveError
+from .fitting.fitter import Fitter as Fitter
+from .fitting.fitter import fit as fit
+from .fitting.function import cramer_rao as cramer_rao
+from .fitting.function import fit_likelihood as fit_likelihood
+from .fitting.function import fit_model as fit_model
+from .fitting.gaussians import fit_gaussians as fit_gaussians
+from .formats import build_grid as build_grid
+from .formats import read_grid as read_grid
+from .formats import read_spectra as read_spectra
+from .formats import read_table as read_table
+from .formats import write_grid as write_grid
+from .formats import write_spectra as write_spectra
+from .grid import Grid as Grid
+from .imaging.sources import fit_sources as fit_sources
+from .likelihood.simulation import bootstrap as bootstrap
+from .likelihood.simulation import monte_carlo as monte_carlo
+from .projection.kernel import Kernel as Kernel
+from .projection.matisse import Matisse as Matisse
+from .report import plot as plot
+from .report import write_report as write_report
+from .result import Flag as Flag
+from .result import Result as Result
+from .result import read_catalog as read_catalog
+from .spectra import Spectra as Spectra
+from .spectra import join_arms as join_arms
+from .survey.run import fit_survey as fit_survey
+from .survey.shards import merge_shards as merge_shards
+
+__version__: str
