@@ -8,7 +8,7 @@ import fauve
 from benchmarks.harness import DATA, ferre_rate, noisy_truth, seconds, show
 from benchmarks.table1 import PLAIN, load_grid
 from fauve.grid.compression import Factors
-from fauve.parallel import one_blas_thread
+from fauve.kernels.parallel import one_blas_thread
 from fauve.projection.kernel import Regression
 from fauve.projection.matisse import Matisse, Projector
 from fauve.projection.space import Space

@@ -21,7 +21,7 @@ import numpy as np
 import fauve
 from benchmarks.harness import DATA, seconds, show
 from fauve.formats import write_spectra
-from fauve.parallel import count_threads
+from fauve.kernels.parallel import count_threads
 
 PLAIN = {"continuum": None, "rv": False, "robust": False}
 OPTIONS = {"plain": ["--continuum=none", "--no-rv", "--no-robust"], "default": []}

@@ -19,8 +19,8 @@ from fauve.assess.observing import (
 from fauve.assess.problem import Problem
 from fauve.assess.simulate import star_names
 from fauve.errors import FauveError
-from fauve.fitting.fitter import Fitter
-from fauve.jit import Array
+from fauve.fitting.spectra.fitter import Fitter
+from fauve.kernels.jit import Array
 from fauve.result import Flag, Result
 from fauve.wording import Cells, aligned, number, percent, with_unit
 

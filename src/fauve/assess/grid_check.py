@@ -7,8 +7,8 @@ import numpy as np
 
 from fauve.grid import Grid
 from fauve.grid.nodes import Nodes
-from fauve.jit import Array
-from fauve.parallel import one_blas_thread
+from fauve.kernels.jit import Array
+from fauve.kernels.parallel import one_blas_thread
 from fauve.projection.checks import check_threshold
 from fauve.projection.kernel import Correlations
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fauve.assess.simulate import Simulation
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 
 # Sketches of where stars of solar metallicity lie, and no model of their evolution. Each sequence
 # has its share of the stars, its (teff, logg) knots, and its spread in both.

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from fauve.errors import FauveError
-from fauve.fitting.fitter import Fitter
-from fauve.fitting.knowledge import Knowledge
-from fauve.fitting.maximum import MaximumLikelihood
-from fauve.fitting.parameters import from_model, limits_of, model_constraints, to_model
-from fauve.jit import Array
+from fauve.fitting.spectra.fitter import Fitter
+from fauve.fitting.spectra.knowledge import Knowledge
+from fauve.fitting.spectra.maximum import MaximumLikelihood
+from fauve.fitting.spectra.parameters import from_model, limits_of, model_constraints, to_model
+from fauve.kernels.jit import Array
 from fauve.likelihood.covariance import error_matrix
 from fauve.likelihood.engine import minimise
 from fauve.likelihood.model import Constraints

@@ -16,16 +16,16 @@ from fauve.catalog import check_output
 from fauve.checks import check_count
 from fauve.correlation import draw_noise
 from fauve.errors import FauveError
-from fauve.fitting.fitter import Fitter
-from fauve.fitting.settings import VELOCITIES
+from fauve.fitting.spectra.fitter import Fitter
+from fauve.fitting.spectra.settings import VELOCITIES
 from fauve.formats import read_grid, write_spectra
 from fauve.formats.contents import MOST_PIXELS
 from fauve.formats.surveys import gaia
 from fauve.grid import Grid
-from fauve.jit import Array
+from fauve.kernels.jit import Array
+from fauve.kernels.parallel import map_blocks, one_blas_thread, split
 from fauve.models.spectrum.completion import complete
 from fauve.models.spectrum.setup import grid_span
-from fauve.parallel import map_blocks, one_blas_thread, split
 from fauve.spectra import Spectra, concatenate
 
 GAIA_PIXELS = 961

@@ -7,9 +7,9 @@ import numpy as np
 
 from fauve.assess.problem import Problem
 from fauve.errors import FauveError
-from fauve.fitting.fitter import Fitter
+from fauve.fitting.spectra.fitter import Fitter
 from fauve.formats import read_spectra
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 from fauve.result import Result
 
 _POINTS = 31

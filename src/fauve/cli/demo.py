@@ -47,7 +47,7 @@ def demo(n: int, seed: int, threads: int | None, page: Path | None, overwrite: b
     import numpy as np
 
     from fauve.assess.population import Population
-    from fauve.fitting.fitter import Fitter
+    from fauve.fitting.spectra.fitter import Fitter
     from fauve.report import write_report
     from fauve.result import Result
     from fauve.survey.attachments import attachments

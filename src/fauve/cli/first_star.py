@@ -11,7 +11,7 @@ import click
 from fauve.cli.console import say
 
 if TYPE_CHECKING:
-    from fauve.fitting.fitter import Fitter
+    from fauve.fitting.spectra.fitter import Fitter
 
 
 def _picture(_context: click.Context, _option: click.Parameter, text: str | None) -> str | None:

@@ -63,7 +63,7 @@ def fit(
     keeps = fitting.get("keep_model") or fitting.get("keep_path")
     if output is None and (keeps or running["shard"]):
         raise click.UsageError("--keep-model, --keep-path and --shard need a catalogue; give -o")
-    from fauve.fitting.fitter import Fitter
+    from fauve.fitting.spectra.fitter import Fitter
     from fauve.survey.journal import folder_of
     from fauve.survey.outputs import side_file
     from fauve.survey.run import fit_survey

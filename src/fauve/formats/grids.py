@@ -18,7 +18,7 @@ from fauve.formats.sheet import Sheet, as_text
 from fauve.grid import Grid
 from fauve.grid.compression import CHUNK, TOLERANCE, Factors, compress, truncate
 from fauve.grid.storage import BUNDLED, load_bundled, load_grid
-from fauve.parallel import one_blas_thread
+from fauve.kernels.parallel import one_blas_thread
 
 
 def read_grid(source: Any = "rvs") -> Grid:

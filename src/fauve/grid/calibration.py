@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fauve.errors import FauveError
-from fauve.jit import padded
+from fauve.kernels.jit import padded
 
 TOLERANCE = 2.5e-4
 """The default rms error relative to each model's flux: unseen below a S/N of about 1000."""

@@ -17,8 +17,8 @@ from fauve.grid.interpolator import Interpolator, Scaled
 from fauve.grid.lattice import Lattice
 from fauve.grid.nodes import Nodes
 from fauve.grid.scattered import Scattered
-from fauve.jit import Array
-from fauve.parallel import one_blas_thread
+from fauve.kernels.jit import Array
+from fauve.kernels.parallel import one_blas_thread
 from fauve.spectra.wavelengths import as_floats, check_medium, in_angstrom, line_width
 
 if TYPE_CHECKING:

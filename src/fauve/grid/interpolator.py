@@ -4,7 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 
 
 class Interpolator(Protocol):

@@ -10,7 +10,7 @@ import numpy as np
 
 from fauve.grid.nodes import Nodes
 from fauve.grid.spline import Spline
-from fauve.jit import Array, kernel
+from fauve.kernels.jit import Array, kernel
 
 MOST_AXES = 7
 """A cubic spline reads 4^d nodes for each value, which is too slow beyond this."""

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fauve.jit import Array, aligned, aligned_copy, kernel, padded, step
+from fauve.kernels.jit import Array, aligned, aligned_copy, kernel, padded, step
 
 _LEAF = 64
 _LEAVES_PER_BRANCH = 32

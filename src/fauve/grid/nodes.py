@@ -7,7 +7,7 @@ import numpy as np
 
 from fauve.grid.interpolator import Layout
 from fauve.grid.neighbours import Neighbours
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 
 # A quadratic in 25 parameters has 351 terms, which this many models still determine well.
 _LARGEST_ENVIRONMENT = 1000

@@ -14,8 +14,8 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from fauve.grid.nodes import Nodes
-from fauve.jit import Array, kernel, padded, step
-from fauve.parallel import one_blas_thread
+from fauve.kernels.jit import Array, kernel, padded, step
+from fauve.kernels.parallel import one_blas_thread
 
 MOST_CENTRES = 1024
 """Each costs time in every evaluation. This many hold three parameters as a lattice does."""

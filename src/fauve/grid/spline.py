@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fauve.jit import LANES, Array, aligned, kernel, padded, step
-from fauve.vectors import fill, load, multiply_add, store
+from fauve.kernels.jit import LANES, Array, aligned, kernel, padded, step
+from fauve.kernels.vectors import fill, load, multiply_add, store
 
 Four = tuple[Any, Any, Any, Any]
 

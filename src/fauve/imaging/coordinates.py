@@ -8,7 +8,7 @@ import numpy as np
 from fauve.errors import FauveError
 from fauve.formats.names import find_role
 from fauve.formats.tables import Columns, read_table
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 from fauve.models.gaussian.shapes import FWHM_PER_SIGMA
 from fauve.result import Result
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fauve.errors import FauveError
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 from fauve.models.gaussian.shapes import FWHM_PER_SIGMA
 
 # Peaks are fitted from this share of the threshold, since a fit finds more than a fixed filter.

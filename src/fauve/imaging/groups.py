@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 
 MOST_TOGETHER = 8
 """A larger crowd is cut at its weakest links, and each part fitted with the rest subtracted."""

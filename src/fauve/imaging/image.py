@@ -13,7 +13,7 @@ import numpy as np
 
 from fauve.errors import FauveError
 from fauve.formats.failures import blaming
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 
 _AIPS_BEAM = re.compile(r"BMAJ\s*=\s*(\S+)\s+BMIN\s*=\s*(\S+)\s+BPA\s*=\s*(\S+)")
 

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from fauve.fitting.gaussians import fit_gaussians
+from fauve.fitting.functions.gaussians import fit_gaussians
 from fauve.imaging.detection import cut, rough_sources
 from fauve.imaging.scene import Scene, Sources
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 from fauve.models.gaussian.shapes import lecture_shape, pixel_grid
 from fauve.result import Flag, Result
 

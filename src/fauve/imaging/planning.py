@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fauve.errors import FauveError
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 from fauve.models.gaussian.beam import correlation_width
 
 

@@ -7,8 +7,8 @@ NaN. Each returns a `Result`, so that `monte_carlo` can measure its bias and sca
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fauve.fitting.gaussians import as_stamps
-from fauve.jit import Array
+from fauve.fitting.functions.gaussians import as_stamps
+from fauve.kernels.jit import Array
 from fauve.models.gaussian.shapes import FWHM_PER_SIGMA, pixel_grid
 from fauve.result import Flag, Result
 

@@ -5,18 +5,18 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from fauve.fitting.gaussian_rows import describe
-from fauve.fitting.gaussians import natural_limits
-from fauve.fitting.procedure import Procedure
+from fauve.fitting.functions.gaussian_rows import describe
+from fauve.fitting.functions.gaussians import natural_limits
+from fauve.fitting.functions.procedure import Procedure
 from fauve.imaging.detection import Sky, cut
 from fauve.imaging.groups import Batch, batches, group, radius
-from fauve.jit import Array
+from fauve.kernels.jit import Array
+from fauve.kernels.parallel import map_blocks
 from fauve.likelihood.model import Constraints
 from fauve.likelihood.noise import Correlation
 from fauve.models.data import Data
 from fauve.models.gaussian.model import GaussianModel
 from fauve.models.gaussian.shapes import AXES_NAMES, PER_SOURCE, gaussian, pixel_grid
-from fauve.parallel import map_blocks
 from fauve.result import Flag, Result
 
 # A source may move this many sigma from where it was found, and this many pixels at the least.

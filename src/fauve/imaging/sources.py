@@ -13,11 +13,11 @@ from fauve.imaging.detection import cut, detect, measure_sky, nearest_pixels
 from fauve.imaging.image import Image, read_image
 from fauve.imaging.passes import fit_at, fit_peaks
 from fauve.imaging.scene import Scene
-from fauve.jit import Array
+from fauve.kernels.jit import Array
+from fauve.kernels.parallel import count_threads, one_blas_thread
 from fauve.models.data import as_numbers
 from fauve.models.gaussian.beam import as_ellipse, beam_correlation
 from fauve.models.gaussian.shapes import FWHM_PER_SIGMA, lecture_shape
-from fauve.parallel import count_threads, one_blas_thread
 from fauve.result import Flag, Result
 
 _LEAST_BOX, _BEAMS_IN_BOX, _SMALLEST_BOX = 64, 15, 8

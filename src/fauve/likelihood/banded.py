@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fauve.jit import Array, aligned, kernel, step
-from fauve.products import combine, inner
+from fauve.kernels.jit import Array, aligned, kernel, step
+from fauve.kernels.products import combine, inner
 
 
 def banded_sandwich(design: Array, inverse: Array, lags: Array) -> Array:

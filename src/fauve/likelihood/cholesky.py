@@ -4,7 +4,7 @@ import math
 
 from numpy import uint
 
-from fauve.jit import Array, step
+from fauve.kernels.jit import Array, step
 
 # A pivot this far below its diagonal entry is rounding noise: the other columns explain this one.
 _SMALLEST_PIVOT = 1e-13

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fauve.errors import FauveError
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 from fauve.likelihood.model import Constraints
 
 ByName = Mapping[str, Any] | None

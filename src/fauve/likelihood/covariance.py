@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fauve.jit import Array, step
+from fauve.kernels.jit import Array, step
 from fauve.likelihood.cholesky import factorise, invert
 from fauve.likelihood.model import Constraints, Model
 from fauve.likelihood.noise import Correlation

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fauve.jit import Array, step
+from fauve.kernels.jit import Array, step
 from fauve.likelihood.model import Constraints, Model, Solution, Stopping
 from fauve.likelihood.moves import pin_first_to_leave, solve_free, solve_free_by_qr
 

@@ -1,6 +1,6 @@
 """Small least-squares problems by QR, for those too ill-conditioned for the normal equations."""
 
-from fauve.jit import Array, step
+from fauve.kernels.jit import Array, step
 
 SMALLEST_PIVOT = 1e-10
 """A column of which less than this is left, once the others are taken out, depends on them."""

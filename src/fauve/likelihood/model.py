@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,7 +3,7 @@
 `added` is what priors and damping add to the diagonal of the normal equations.
 """
 
-from fauve.jit import Array, step
+from fauve.kernels.jit import Array, step
 from fauve.likelihood.cholesky import factorise, solve
 from fauve.likelihood.givens import add_equation, substitute
 

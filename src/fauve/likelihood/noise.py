@@ -11,7 +11,7 @@ import numpy as np
 
 from fauve.correlation import check_correlation
 from fauve.errors import FauveError
-from fauve.jit import Array, step
+from fauve.kernels.jit import Array, step
 
 # A model of 0 counts would have infinite weight, so the deviance is rounded off below this.
 _FEWEST_COUNTS = 1e-6

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 from fauve.likelihood.covariance import error_matrix
 from fauve.likelihood.model import Constraints, Model
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from fauve.checks import check_count
 from fauve.errors import FauveError
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 from fauve.likelihood.covariance import error_matrix
 from fauve.likelihood.engine import minimise
 from fauve.likelihood.model import Constraints, Model, Solution

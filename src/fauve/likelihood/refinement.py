@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 from fauve.likelihood.covariance import error_matrix, inflation
 from fauve.likelihood.engine import minimise
 from fauve.likelihood.model import Constraints, Model, Solution

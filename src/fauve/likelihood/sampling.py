@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 from fauve.likelihood.objective import Objective
 
 # The chains are believed when they agree this well, and hold this many independent samples.

@@ -14,9 +14,9 @@ from numpy.typing import ArrayLike
 
 from fauve.checks import check_count
 from fauve.errors import FauveError
-from fauve.jit import Array
+from fauve.kernels.jit import Array
+from fauve.kernels.parallel import split
 from fauve.likelihood.noise import Correlation, covariance_root
-from fauve.parallel import split
 from fauve.result import Result
 from fauve.wording import aligned
 

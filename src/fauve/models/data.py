@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fauve.errors import FauveError
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 from fauve.likelihood.model import Model
 from fauve.likelihood.noise import Correlation, covariance_root
 

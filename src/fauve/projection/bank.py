@@ -6,8 +6,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from fauve.jit import Array
-from fauve.parallel import one_blas_thread
+from fauve.kernels.jit import Array
+from fauve.kernels.parallel import one_blas_thread
 
 Entries = TypeVar("Entries", bound=tuple[Array, ...])
 

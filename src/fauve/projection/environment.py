@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fauve.grid.nodes import Nodes
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 
 # A star that settles at a node lies in its cell, give or take its errors. So a tapered environment
 # is a Gaussian whose covariance is this share of a step squared, plus this multiple of the errors'.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from fauve.grid.neighbours import Neighbours
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 from fauve.models.spectrum.model import SpectrumModel
 from fauve.projection.kernel import Kernel, Regression
 from fauve.projection.matisse import Matisse, Projector

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fauve.jit import LANES, Array, aligned, aligned_copy, kernel, step
+from fauve.kernels.jit import LANES, Array, aligned, aligned_copy, kernel, step
+from fauve.kernels.products import TILE
+from fauve.kernels.vectors import fill, load, multiply_add, prefetch, store
 from fauve.models.spectrum.pixels import Pixels
 from fauve.models.spectrum.prepared import PreparedGrid
 from fauve.models.spectrum.sketch import Sketch
-from fauve.products import TILE
-from fauve.vectors import fill, load, multiply_add, prefetch, store
 
 # Errors count as even where ignoring their differences raises the variance of a mean by less.
 _EVEN = 1.1

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fauve.jit import Array, Real, kernel, step
+from fauve.kernels.jit import Array, Real, kernel, step
+from fauve.kernels.products import combine, gram
 from fauve.likelihood.engine import minimise
 from fauve.likelihood.model import Constraints, Model, Solution, Stopping
 from fauve.models.spectrum.model import SpectrumModel
 from fauve.models.spectrum.sketch import Projection, Sketch
-from fauve.products import combine, gram
 from fauve.projection.seeds import RIVAL, Seeds, choose_starts
 
 # Searches that end within this many sigmas of each other have found the same minimum.

@@ -21,8 +21,8 @@ import numpy as np
 from fauve.checks import check_count
 from fauve.errors import FauveError
 from fauve.grid.neighbours import Neighbours
-from fauve.jit import Array, aligned, aligned_copy, kernel, padded
-from fauve.products import combine
+from fauve.kernels.jit import Array, aligned, aligned_copy, kernel, padded
+from fauve.kernels.products import combine
 from fauve.projection.checks import check_choice, check_threshold
 from fauve.projection.space import Space
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fauve.jit import Array, kernel, padded
+from fauve.kernels.jit import Array, kernel, padded
 from fauve.likelihood.model import Model
 from fauve.models.spectrum.arm import Arm
 from fauve.models.spectrum.model import SpectrumModel

@@ -21,7 +21,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from fauve.checks import check_count
-from fauve.jit import Array, kernel, step
+from fauve.kernels.jit import Array, kernel, step
 from fauve.projection.bank import Bank
 from fauve.projection.checks import check_choice, check_threshold
 from fauve.projection.environment import Environments, stalling, stretching, surround

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fauve.jit import Array, aligned, kernel, step
+from fauve.kernels.jit import Array, aligned, kernel, step
+from fauve.kernels.products import TILE, combine
 from fauve.models.spectrum.model import SpectrumModel
-from fauve.products import TILE, combine
 from fauve.projection.space import Observed, Space
 
 # Chi-square is doubtful when it is this many of its own sigmas too high.

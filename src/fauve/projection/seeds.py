@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fauve.jit import Array, Real, aligned, aligned_copy, kernel, row_length, step
+from fauve.kernels.jit import Array, Real, aligned, aligned_copy, kernel, row_length, step
+from fauve.kernels.products import combine
 from fauve.models.spectrum.prepared import PreparedGrid
 from fauve.models.spectrum.sketch import Projection, Sketch
-from fauve.products import combine
 
 MOST_SEEDS = 512
 MOST_STARTS = 4

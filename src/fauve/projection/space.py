@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fauve.jit import Array, aligned, aligned_copy, kernel, step
+from fauve.kernels.jit import Array, aligned, aligned_copy, kernel, step
+from fauve.kernels.products import combine, gram
 from fauve.likelihood.cholesky import factorise, solve
 from fauve.models.spectrum.cleaning import LEAST_NOISE
 from fauve.models.spectrum.model import SpectrumModel
 from fauve.models.spectrum.prepared import Part, PreparedGrid
 from fauve.models.spectrum.sketch import Sketch
-from fauve.products import combine, gram
 from fauve.projection.even import EvenPixels, Moments
 
 _NODES_AT_ONCE = 256

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fauve.grid.nodes import Nodes
-from fauve.jit import Array, kernel
+from fauve.kernels.jit import Array, kernel
 
 # Nearly all spectra settle in three turns. A long way along a valley may take a dozen.
 _MOST_TURNS = 24

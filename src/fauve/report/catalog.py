@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fauve.assess.validate import Validation
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 from fauve.report import plot
 from fauve.report.page import Page, Parts, Picture, Section, Table
 from fauve.report.plot.canvas import plane

@@ -9,7 +9,7 @@ from fauve.assess.forecast import Forecast
 from fauve.assess.grid_check import GridCheck
 from fauve.assess.validate import Validation
 from fauve.grid import Grid
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 from fauve.report import plot
 from fauve.report.catalog import flag_parts
 from fauve.report.page import Page, Parts, Picture, Section, Table

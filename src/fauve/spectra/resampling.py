@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fauve.exponential import bell
-from fauve.jit import Array, kernel, step
+from fauve.kernels.exponential import bell
+from fauve.kernels.jit import Array, kernel, step
 
 STENCIL = 8
 """Pixels in the interpolating polynomial."""

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from fauve.fitting.fitter import Fitter
-from fauve.fitting.parameters import observed_shifts
+from fauve.fitting.spectra.fitter import Fitter
+from fauve.fitting.spectra.parameters import observed_shifts
 from fauve.grid import Grid
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 from fauve.models.spectrum.completion import complete
 from fauve.models.spectrum.setup import grid_axis
 from fauve.survey.batching import batches

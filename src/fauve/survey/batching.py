@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 from fauve.spectra import Spectra, concatenate
 
 

@@ -11,14 +11,14 @@ import numpy as np
 
 from fauve.catalog import atomic_output, check_output
 from fauve.errors import FauveError
-from fauve.fitting.fitter import Fitter
-from fauve.fitting.settings import MOST_DEGREE
+from fauve.fitting.spectra.fitter import Fitter
+from fauve.fitting.spectra.settings import MOST_DEGREE
 from fauve.formats.failures import blaming
 from fauve.formats.ferre.control import OUTPUTS, Control, read_control
 from fauve.formats.ferre.inputs import Batch, Inputs
 from fauve.formats.ferre.objects import FAILED, write_opf
 from fauve.formats.ferre.rows import write_rows
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 from fauve.result import Flag, Result
 from fauve.spectra import Spectra
 

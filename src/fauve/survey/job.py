@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fauve.errors import FauveError, FileError, NoOverlapError
-from fauve.fitting.fitter import Fitter
+from fauve.fitting.spectra.fitter import Fitter
 from fauve.formats import ReadOptions, iter_spectra
 from fauve.formats.reading import CHUNK_PIXELS
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 from fauve.models.spectrum.completion import complete
 from fauve.result import Result
 from fauve.spectra import Spectra, concatenate

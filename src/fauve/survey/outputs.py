@@ -13,7 +13,7 @@ import numpy as np
 from fauve.catalog import atomic_output, write_chunks
 from fauve.catalog.heading import Heading, Rows
 from fauve.errors import FileError
-from fauve.fitting.fitter import Fitter
+from fauve.fitting.spectra.fitter import Fitter
 from fauve.result import Result
 from fauve.survey.ahead import ahead
 from fauve.survey.attachments import attachments

@@ -15,7 +15,7 @@ import numpy as np
 from fauve.catalog import atomic_output, open_catalog, write_chunks
 from fauve.catalog.heading import Heading, Rows, as_rows
 from fauve.errors import FileError
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 from fauve.result import Result
 from fauve.survey.sample import Sample
 

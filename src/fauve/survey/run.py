@@ -14,10 +14,10 @@ import numpy as np
 
 from fauve.catalog import check_catalog, check_output
 from fauve.errors import FauveError, FileError, NoOverlapError
-from fauve.fitting.fitter import Fitter
+from fauve.fitting.spectra.fitter import Fitter
 from fauve.formats import ReadOptions
 from fauve.formats.sources import Source
-from fauve.parallel import one_blas_thread
+from fauve.kernels.parallel import one_blas_thread
 from fauve.result import Flag, Result
 from fauve.survey import outputs, workers
 from fauve.survey.identity import check_unchanged, identify, list_inputs, was_just_written

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 from fauve.result import Result
 from fauve.spectra import Spectra
 

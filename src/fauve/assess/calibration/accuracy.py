@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from fauve.fitting.calibrated import excess_variance
+from fauve.fitting.spectra.calibrated import excess_variance
 from fauve.grid.calibration import Calibration
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 from fauve.result import Result
 
 ONE_SIGMA = 0.6827

@@ -12,11 +12,11 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from fauve.assess.calibration.references import References
-from fauve.fitting.calibrated import FEWEST_NEIGHBOURS, WIDTH_ERROR
+from fauve.fitting.spectra.calibrated import FEWEST_NEIGHBOURS, WIDTH_ERROR
 from fauve.grid import Grid
 from fauve.grid.calibration import Calibration
 from fauve.grid.scattered import farthest_first
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 
 # Lengths are in standard deviations of the reference stars' parameters.
 _LENGTHS = (1.0, 1.5, 2.5, 4.0)

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from fauve.errors import FauveError
-from fauve.fitting.fitter import Fitter
-from fauve.fitting.parameters import observed_shifts
+from fauve.fitting.spectra.fitter import Fitter
+from fauve.fitting.spectra.parameters import observed_shifts
 from fauve.formats import match_rows, read_table
 from fauve.grid import Grid
 from fauve.grid.calibration import Calibration
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 from fauve.models.spectrum.completion import complete
 from fauve.models.spectrum.setup import grid_axis, sharpest_width
 from fauve.result import Flag

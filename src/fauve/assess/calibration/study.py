@@ -19,14 +19,14 @@ from fauve.assess.calibration.references import (
     trim,
 )
 from fauve.errors import FauveError
-from fauve.fitting.calibrated import novelty
-from fauve.fitting.fitter import Fitter
+from fauve.fitting.spectra.calibrated import novelty
+from fauve.fitting.spectra.fitter import Fitter
 from fauve.formats import read_grid, read_spectra
 from fauve.grid import Grid
 from fauve.grid.calibration import Calibration
-from fauve.jit import Array
+from fauve.kernels.jit import Array
+from fauve.kernels.parallel import one_blas_thread
 from fauve.models.spectrum.completion import complete
-from fauve.parallel import one_blas_thread
 from fauve.result import Result
 from fauve.spectra import Spectra
 

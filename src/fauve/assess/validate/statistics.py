@@ -13,7 +13,7 @@ import numpy as np
 from fauve.assess.calibration.accuracy import scatter
 from fauve.assess.observing import FLOOR_NOTE, noise_errors
 from fauve.errors import FauveError
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 from fauve.result import Flag, Result
 from fauve.wording import Cells, aligned, number, percent, with_unit
 

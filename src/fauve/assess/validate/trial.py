@@ -18,12 +18,12 @@ from fauve.assess.simulate import Simulation
 from fauve.assess.validate.statistics import Validation
 from fauve.checks import check_count
 from fauve.errors import FauveError, FileError
-from fauve.fitting.fitter import Fitter
+from fauve.fitting.spectra.fitter import Fitter
 from fauve.formats import read_spectra
 from fauve.formats.reading import CHUNK_PIXELS
 from fauve.grid import Grid
-from fauve.jit import Array
-from fauve.parallel import split
+from fauve.kernels.jit import Array
+from fauve.kernels.parallel import split
 from fauve.result import Result
 from fauve.spectra import Spectra
 

@@ -16,7 +16,7 @@ from fauve.formats.options import ReadOptions
 from fauve.formats.sources import Source, list_files
 from fauve.grid import Grid
 from fauve.grid.compression import CHUNK, TOLERANCE, compress
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 from fauve.spectra import Spectra
 from fauve.spectra.wavelengths import convert_medium, in_angstrom
 

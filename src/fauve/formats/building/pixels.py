@@ -6,7 +6,7 @@ import numpy as np
 
 from fauve.errors import FauveError
 from fauve.formats.contents import MOST_PIXELS
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 from fauve.spectra.resampling import REACH, STENCIL, Resampling, resampling
 from fauve.spectra.wavelengths import FWHM_PER_SIGMA, line_width
 

@@ -12,7 +12,7 @@ from fauve.formats.ferre.control import Control
 from fauve.formats.ferre.library import Library
 from fauve.formats.ferre.objects import first_width, read_ipf, read_together
 from fauve.grid.compression import TOLERANCE
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 from fauve.spectra import Spectra
 
 # Data on the grid's own pixels get made-up wavelengths, one Angstrom apart from here on, which

@@ -17,7 +17,7 @@ from fauve.formats.ferre.rows import RowReader
 from fauve.formats.lazy import check_size, stored
 from fauve.grid import Grid
 from fauve.grid.compression import CHUNK, TOLERANCE, compress
-from fauve.parallel import one_blas_thread
+from fauve.kernels.parallel import one_blas_thread
 
 UNSMOOTHED = 1e6
 """FERRE needs a resolution, so this one or more stands for models that are not smoothed."""

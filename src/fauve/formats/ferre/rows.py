@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from fauve.errors import FauveError
 from fauve.formats.text.cells import read_rows
 from fauve.formats.text.sheets import whole_lines
-from fauve.jit import Array, step
+from fauve.kernels.jit import Array, step
 
 # Text goes through buffers that stay in the cache, since fresh memory costs as much as parsing.
 _BLOCK = 1 << 19

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fauve.jit import Array, ordered_step, step
+from fauve.kernels.jit import Array, ordered_step, step
 
 # NumPy integers, because numba compiles a step anew for each Python integer that it is given.
 BLANKS: Any = np.int64(0)

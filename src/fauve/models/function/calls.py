@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fauve.errors import FauveError
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 from fauve.likelihood.model import Constraints
 from fauve.models.data import as_numbers
 

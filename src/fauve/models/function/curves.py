@@ -6,7 +6,7 @@ from copy import copy
 
 import numpy as np
 
-from fauve.jit import Array, kernel
+from fauve.kernels.jit import Array, kernel
 from fauve.likelihood.model import Constraints, Stopping
 from fauve.likelihood.noise import weigh_counts
 from fauve.models.data import Data, DataModel

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fauve.jit import Array, kernel, ordered_step, step
+from fauve.kernels.jit import Array, kernel, ordered_step, step
 
 _MOST_ATTEMPTS = 5
 

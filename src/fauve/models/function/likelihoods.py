@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 from fauve.likelihood.model import Constraints, Stopping
 from fauve.models.data import Data, DataModel
 from fauve.models.function.calls import call

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fauve.exponential import bell
-from fauve.jit import Array, aligned, step
+from fauve.kernels.exponential import bell
+from fauve.kernels.jit import Array, aligned, step
 from fauve.models.gaussian.pixels import f32
 from fauve.models.gaussian.stamps import Stamps
 

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fauve.jit import Array, aligned, step
+from fauve.kernels.jit import Array, aligned, step
+from fauve.kernels.products import gram
 from fauve.likelihood.covariance import error_matrix
 from fauve.likelihood.model import Stopping
 from fauve.likelihood.noise import weigh_counts
@@ -13,7 +14,6 @@ from fauve.models.gaussian.moments import MOST_PIXELS, products_from_moments
 from fauve.models.gaussian.pixels import add_source, f32, frame, subtract
 from fauve.models.gaussian.shapes import PER_SOURCE
 from fauve.models.gaussian.stamps import Stamps, load_stamps
-from fauve.products import gram
 
 # Gauss-Legendre with 4 x 4 nodes integrates a source of sigma 0.3 pixel to 0.1% of its peak.
 _NODES_A_SIDE = 4

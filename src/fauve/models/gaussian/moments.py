@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from fauve.exponential import bell
-from fauve.jit import Array, step
+from fauve.kernels.exponential import bell
+from fauve.kernels.jit import Array, step
 from fauve.models.gaussian.pixels import Frame, f32
 
 MOST_PIXELS = 10_000

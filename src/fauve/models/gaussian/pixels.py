@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fauve.exponential import bell
-from fauve.jit import Array, step
+from fauve.kernels.exponential import bell
+from fauve.kernels.jit import Array, step
 
 f32 = np.float32
 

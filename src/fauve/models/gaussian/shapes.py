@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fauve.jit import Array, kernel, step
+from fauve.kernels.jit import Array, kernel, step
 
 AXES_NAMES = ("amplitude", "x", "y", "sigma_major", "sigma_minor", "angle", "background")
 LECTURE_NAMES = ("amplitude", "x", "y", "sx", "sy", "beta", "background")

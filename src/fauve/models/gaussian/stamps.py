@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fauve.jit import Array, aligned, aligned_copy, padded, step
+from fauve.kernels.jit import Array, aligned, aligned_copy, padded, step
 from fauve.models.data import Data
 from fauve.models.gaussian.shapes import pixel_grid
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fauve.jit import Array, step
+from fauve.kernels.jit import Array, step
 from fauve.models.spectrum.pixels import Pixels
 from fauve.models.spectrum.prepared import PreparedGrid
 from fauve.spectra.resampling import REACH

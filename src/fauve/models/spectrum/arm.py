@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fauve.jit import LANES, Array, aligned, kernel, step
+from fauve.kernels.jit import LANES, Array, aligned, kernel, step
+from fauve.kernels.products import combine, combine_one, gram
+from fauve.kernels.vectors import prefetch
 from fauve.models.spectrum import operators
 from fauve.models.spectrum.airglow import Airglow, add_airglow
 from fauve.models.spectrum.equal import EqualErrors
@@ -18,9 +20,7 @@ from fauve.models.spectrum.options import LARGEST_BROADENING
 from fauve.models.spectrum.pixels import Pixels
 from fauve.models.spectrum.prepared import PreparedGrid
 from fauve.models.spectrum.ripple import Ripples, whiten
-from fauve.products import combine, combine_one, gram
 from fauve.spectra.wavelengths import SPEED_OF_LIGHT
-from fauve.vectors import prefetch
 
 
 class _Optics(NamedTuple):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fauve.jit import Array, kernel, step
+from fauve.kernels.jit import Array, kernel, step
 
 # A pixel with an error this many times the typical one would swamp its neighbours.
 _NOISIEST = 20.0

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fauve.jit import Array, Real, aligned, kernel, step
+from fauve.kernels.jit import Array, Real, aligned, kernel, step
 
 # Float32 cannot square a signal-to-noise ratio far above this.
 _HIGHEST_SNR = 1e12

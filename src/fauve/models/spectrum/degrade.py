@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 from fauve.models.spectrum.bridging import bridge
 from fauve.models.spectrum.prepared import PreparedGrid
 from fauve.models.spectrum.setup import sharpest_width

@@ -6,10 +6,10 @@ normal equations follow from those few coordinates, exactly, and the pixels are 
 
 import numpy as np
 
-from fauve.jit import Array, Real, aligned, aligned_copy, kernel, padded, step
+from fauve.kernels.jit import Array, Real, aligned, aligned_copy, kernel, padded, step
+from fauve.kernels.products import TILE, combine, gram, inner
 from fauve.models.spectrum.pixels import Pixels
 from fauve.models.spectrum.prepared import PreparedGrid
-from fauve.products import TILE, combine, gram, inner
 
 # The part of chi-square outside the components is a difference of float32 sums, which must be
 # smaller than this to leave it good to a tenth.

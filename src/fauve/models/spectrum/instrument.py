@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from fauve.grid import Grid
+from fauve.kernels.parallel import one_blas_thread
 from fauve.models.spectrum.arm import Arm
 from fauve.models.spectrum.model import SpectrumModel
 from fauve.models.spectrum.options import Options
 from fauve.models.spectrum.pixels import load
 from fauve.models.spectrum.prepared import PreparedGrid
 from fauve.models.spectrum.setup import Setup, Window
-from fauve.parallel import one_blas_thread
 from fauve.spectra import Spectra
 
 _MOST_BYTES = 1 << 30

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from fauve.jit import Array, kernel
+from fauve.kernels.jit import Array, kernel
 from fauve.likelihood.covariance import error_matrix
 from fauve.likelihood.model import Model, Stopping
 from fauve.models.spectrum.arm import Arm

@@ -5,8 +5,8 @@ Each step works on the first `n_rows` of a matrix: the model, and then its deriv
 
 import numpy as np
 
-from fauve.jit import Array, step
-from fauve.products import combine_one
+from fauve.kernels.jit import Array, step
+from fauve.kernels.products import combine_one
 from fauve.spectra.resampling import STENCIL, add_interpolation
 
 ROTATION, GAUSSIAN = 0, 1

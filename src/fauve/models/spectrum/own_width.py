@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fauve.jit import Array, kernel
+from fauve.kernels.jit import Array, kernel
 from fauve.models.spectrum.pixels import Pixels
 from fauve.models.spectrum.prepared import PreparedGrid
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fauve.jit import Array, aligned_copy, padded, row_length
+from fauve.kernels.jit import Array, aligned_copy, padded, row_length
 from fauve.models.spectrum.cleaning import add_scatter, clean, guess_noise
 from fauve.models.spectrum.degrade import to_models_width
 from fauve.models.spectrum.prepared import PreparedGrid

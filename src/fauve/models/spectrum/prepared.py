@@ -12,10 +12,10 @@ import numpy as np
 from fauve.grid import Grid
 from fauve.grid.compression import Factors, truncate
 from fauve.grid.interpolator import Interpolator, Scaled
-from fauve.jit import Array, aligned_copy, row_length
+from fauve.kernels.jit import Array, aligned_copy, row_length
+from fauve.kernels.parallel import one_blas_thread
 from fauve.models.spectrum.options import LARGEST_BROADENING, Options
 from fauve.models.spectrum.setup import Setup, doppler, grid_axis, grid_span, sharpest_width
-from fauve.parallel import one_blas_thread
 from fauve.spectra.resampling import find_gaps, resampling
 from fauve.spectra.wavelengths import FWHM_PER_SIGMA, convert_medium
 

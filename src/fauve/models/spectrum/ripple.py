@@ -8,7 +8,7 @@ fast x wanders.
 
 import numpy as np
 
-from fauve.jit import Array, Real, aligned, kernel, step
+from fauve.kernels.jit import Array, Real, aligned, kernel, step
 from fauve.models.spectrum.pixels import Pixels
 from fauve.models.spectrum.prepared import PreparedGrid
 

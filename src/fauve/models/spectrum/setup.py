@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fauve.grid import Grid
-from fauve.jit import Array, padded
+from fauve.kernels.jit import Array, padded
 from fauve.models.spectrum.options import Options
 from fauve.spectra import Spectra
 from fauve.spectra.wavelengths import FWHM_PER_SIGMA, SPEED_OF_LIGHT, convert_medium, line_width

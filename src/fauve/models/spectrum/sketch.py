@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fauve.grid.compression import CHUNK, compress, truncate
-from fauve.jit import Array, Real, aligned, aligned_copy, kernel, row_length, step
+from fauve.kernels.jit import Array, Real, aligned, aligned_copy, kernel, row_length, step
+from fauve.kernels.products import TILE, gram, inner
 from fauve.likelihood.cholesky import factorise, solve
 from fauve.models.spectrum.pixels import Pixels
 from fauve.models.spectrum.prepared import PreparedGrid
-from fauve.products import TILE, gram, inner
 from fauve.spectra.resampling import resampling
 
 BINNING = 2

@@ -9,13 +9,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fauve.jit import Array, aligned_copy, kernel, padded, step
+from fauve.kernels.jit import Array, aligned_copy, kernel, padded, step
+from fauve.kernels.products import TILE, dot_tile, four_rows
 from fauve.models.spectrum.arm import Arm
 from fauve.models.spectrum.pixels import Pixels
 from fauve.models.spectrum.prepared import PreparedGrid
 from fauve.models.spectrum.setup import doppler
 from fauve.models.spectrum.sketch import BINNING, Sketch, bin_pixels
-from fauve.products import TILE, dot_tile, four_rows
 from fauve.spectra.wavelengths import SPEED_OF_LIGHT
 
 _TEMPLATES = 8

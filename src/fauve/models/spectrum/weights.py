@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fauve.jit import Array, Real, aligned, kernel, step
+from fauve.kernels.jit import Array, Real, aligned, kernel, step
 from fauve.models.spectrum.arm import Arm
 from fauve.models.spectrum.cleaning import LEAST_NOISE
 from fauve.models.spectrum.model import SpectrumModel

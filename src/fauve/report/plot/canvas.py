@@ -10,7 +10,7 @@ from matplotlib.figure import Figure, FigureBase
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from fauve.errors import FauveError
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 
 INK, MODEL, BLUE, GOLD, GREY = "#22262e", "#e0501e", "#2a6fb0", "#f0b429", "#b4b9c2"
 DENSITY = ListedColormap(colormaps["magma_r"](np.linspace(0.08, 1, 64)))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.colors import LogNorm, Normalize
 
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 from fauve.report.plot.canvas import (
     BLUE,
     DENSITY,

@@ -9,7 +9,7 @@ from matplotlib.colors import LogNorm
 from fauve.assess.grid_check import GridCheck
 from fauve.errors import FauveError
 from fauve.grid import Grid
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 from fauve.report.plot.canvas import (
     BLUE,
     DENSITY,

@@ -8,7 +8,7 @@ import numpy as np
 
 from fauve.assess.surface import chi2_surface
 from fauve.errors import FauveError
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 from fauve.likelihood.simulation import Distribution
 from fauve.report.plot.canvas import BLUE, INK, MODEL, extent, label, legend_above, panel, panels
 from fauve.result import Result

@@ -7,9 +7,9 @@ import numpy as np
 
 from fauve.assess.forecast import Forecast
 from fauve.errors import FauveError
-from fauve.fitting.vectors import ProjectionVectors
+from fauve.fitting.spectra.vectors import ProjectionVectors
 from fauve.formats import read_spectra
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 from fauve.report.plot.canvas import (
     BLUE,
     GOLD,

@@ -8,7 +8,7 @@ from fauve.assess.forecast import Forecast
 from fauve.assess.observing import noise_errors
 from fauve.assess.validate import Validation
 from fauve.grid import Grid
-from fauve.jit import Array
+from fauve.kernels.jit import Array
 from fauve.report.plot.canvas import (
     BLUE,
     GOLD,

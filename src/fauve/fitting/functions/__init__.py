@@ -1,0 +1,1 @@
+"""Fits of functions and of Gaussian sources."""

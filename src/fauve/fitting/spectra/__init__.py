@@ -1,0 +1,1 @@
+"""Fits of spectra to a grid."""

@@ -1,0 +1,115 @@
+"""Judge the fits of a block of spectra: widen their errors where needed, and flag them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fauve.fitting.spectra.estimate import Estimate
+from fauve.kernels.jit import Array
+from fauve.likelihood.covariance import excess_sigmas
+from fauve.likelihood.model import Constraints
+from fauve.models.spectrum.model import SpectrumModel
+from fauve.result import Flag
+
+# Errors widen once chi-square is this many of its own sigmas too high. The fit is flagged if it is
+# also beyond what error bars that are off by a tenth would give.
+_WIDEN_SIGMAS = 3.0
+_POOR_SIGMAS = 5.0
+_POOR_RATIO = 1.25
+_MOST_REJECTED = 0.1
+
+_FEW_PIXELS = 50
+_FEW_RESIDUALS = 10
+
+# A bound this many sigmas away has no effect.
+_FAR = 3.5
+
+# A flat prior over a range has an error of 0.29 of it, so a wider error tells nothing new.
+_UNCONSTRAINED = 1 / 3
+
+
+class Diagnosis(NamedTuple):
+    """The verdict on n fits.
+
+    Attributes:
+        chi2, dof: (n,) against the stated errors.
+        widening: (n,) the factor for the noise's covariance.
+        flags: (n,).
+        failed: (n,) true where there is no result at all.
+    """
+
+    chi2: Array
+    dof: Array
+    widening: Array
+    flags: Array
+    failed: Array
+
+
+def diagnose(
+    model: SpectrumModel, estimate: Estimate, constraints: Constraints, limits: Array
+) -> Diagnosis:
+    """Judge chi-square, the count of pixels and each solution's place within (2, r) `limits`."""
+    arms = [arm.pixels for arm in model.arms]
+    count, known = sum(pixels.count for pixels in arms), arms[0].known
+    n_free = np.count_nonzero(~constraints.fixed[:, : model.nuisance.start], axis=1)
+    failed = (count - n_free < ~known) | (count == 0) | ~np.isfinite(estimate.chi2)
+
+    # Correlated noise has fewer independent pixels. So each parameter absorbs more of chi-square,
+    # and what is left scatters more.
+    inflation = count / np.maximum(sum(pixels.count / pixels.inflation for pixels in arms), 1e-9)
+    dof = count - np.rint(inflation * n_free)
+    redundancy = sum(p.count * (1 + 2 * sum(p.lags.T**2)) for p in arms) / np.maximum(count, 1)
+    chi2 = np.where(failed, np.nan, estimate.chi2) * inflation
+    ratio = chi2 / np.maximum(dof, 1)
+    excess = excess_sigmas(ratio, np.maximum(dof, 1) / np.maximum(redundancy, 1))
+    # Noise that is measured from few residuals is itself uncertain: Student's t at one sigma.
+    student = 1 + 0.5 / np.maximum(dof, 1) + 0.34 / np.maximum(dof, 1) ** 2
+    widening = np.where(
+        known, np.where(excess > _WIDEN_SIGMAS, ratio, 1), np.fmax(ratio, 0.9) * student**2
+    )
+    widening = np.ones_like(widening) if estimate.from_residuals else widening
+    poor = (excess > _POOR_SIGMAS) & (ratio > _POOR_RATIO)
+    poor |= estimate.n_rejected > _MOST_REJECTED * (count + estimate.n_rejected)
+
+    r, points = model.n_reported, estimate.parameters[:, model.leading]
+    at_edge = constraints.at_bound(estimate.parameters)
+    at_edge[:, model.broadenings] &= estimate.parameters[:, model.broadenings] > 0
+    variance = _diagonal(estimate.noise) * widening[:, None] + _diagonal(estimate.systematic)
+    vague = (variance > (_UNCONSTRAINED * np.ptp(limits, axis=0)) ** 2) | np.isinf(variance)
+    too_few = (count < min(_FEW_PIXELS, model.grid.n_pixels / 4)) | (
+        ~known & (dof < _FEW_RESIDUALS)
+    )
+    raised = {
+        Flag.AT_EDGE: at_edge[:, :r].any(axis=1),
+        Flag.IN_HOLE: model.grid.layout.in_hole(points),
+        Flag.POOR_FIT: poor,
+        Flag.TOO_FEW_PIXELS: too_few,
+        Flag.UNCONSTRAINED: vague.any(axis=1),
+    }
+    flags = estimate.flags | sum(int(flag) * where for flag, where in raised.items())
+    flags = np.where(failed, np.where(dof < 1, Flag.TOO_FEW_PIXELS, Flag.NOT_CONVERGED), flags)
+    return Diagnosis(
+        chi2, np.maximum(dof, 0).astype(np.int32), widening, flags.astype(np.int32), failed
+    )
+
+
+def _diagonal(matrices: Array) -> Array:
+    return np.diagonal(matrices, axis1=1, axis2=2)
+
+
+def narrowing(covariance: Array, values: Array, lower: Array, upper: Array) -> Array:
+    """Return (n, r) factors that make each error hold 68% of what lies within the bounds.
+
+    The truth cannot lie past a bound, so near one the plain error covers it too often. The first d
+    parameters, those of the (n, d) `values`, lose a fifth at most to a single bound.
+    """
+    factor, sigma = np.ones(covariance.shape[:2]), np.sqrt(np.abs(_diagonal(covariance)))
+    nearer, sigma = np.minimum(values - lower, upper - values), sigma[:, : values.shape[1]]
+    close = np.nonzero((nearer < _FAR * sigma) & np.isfinite(sigma))
+    if len(close[0]):
+        from scipy.special import ndtr, ndtri
+
+        near, far = (ndtr(gap[close] / sigma[close]) for gap in (nearer, upper - lower - nearer))
+        wanted = (2 * ndtr(1) - 1) * (near + far - 1)
+        factor[close] = ndtri(np.maximum((1 + wanted) / 2, 1 + wanted - near))
+    return factor

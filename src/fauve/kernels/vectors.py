@@ -1,0 +1,104 @@
+"""Sixteen float32 values as one value inside a kernel.
+
+The compiler vectorises long loops well by itself, but a loop over 16 or 32 values spends most of
+its time setting up. With these, such loops keep their sums in registers. LLVM maps the type onto
+whatever registers the processor has.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import extending, types
+from numba.core import cgutils
+from numba.extending import models, register_model
+
+from fauve.kernels.jit import LANES
+
+_IR_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+
+
+class _Vector(types.Type):
+    pass
+
+
+@register_model(_Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector_type: Any) -> None:
+        super().__init__(manager, vector_type, _IR_VECTOR)
+
+
+_VECTOR = _Vector("float32x16")
+
+# Callers leave out the first argument of these functions, which is the compiler's.
+intrinsic: Callable[..., Callable[..., Any]] = extending.intrinsic
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+    return builder.bitcast(builder.gep(data, [arguments[1]]), _IR_VECTOR.as_pointer())
+
+
+def _is_contiguous_float32(array: Any) -> bool:
+    return array.dtype == types.float32 and array.layout == "C"
+
+
+@intrinsic
+def load(_: Any, array: Any, offset: Any) -> Any:
+    """load(array, offset): the values from a flat offset on. Bounds are not checked."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, signature, arguments), align=4)
+
+    return (_VECTOR(array, types.intp), emit) if _is_contiguous_float32(array) else None
+
+
+@intrinsic
+def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
+    """store(array, offset, vector): the reverse of `load`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[2], _address(context, builder, signature, arguments), align=4)
+
+    return (types.void(array, types.intp, _VECTOR), emit) if _is_contiguous_float32(array) else None
+
+
+@intrinsic
+def fill(_: Any, value: Any) -> Any:
+    """fill(value): a vector of one number."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        empty = ir.Constant(_IR_VECTOR, None)
+        first = builder.insert_element(empty, arguments[0], cgutils.int32_t(0))
+        return builder.shuffle_vector(
+            first, empty, ir.Constant(ir.VectorType(cgutils.int32_t, LANES), None)
+        )
+
+    return _VECTOR(types.float32), emit
+
+
+@intrinsic
+def multiply_add(_: Any, first: Any, second: Any, addend: Any) -> Any:
+    """multiply_add(first, second, addend): first x second + addend, lane by lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        product = builder.fmul(arguments[0], arguments[1], flags=("contract",))
+        return builder.fadd(product, arguments[2], flags=("contract",))
+
+    return _VECTOR(_VECTOR, _VECTOR, _VECTOR), emit
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """prefetch(array, offset): start to bring a vector from memory, without waiting for it."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = builder.bitcast(
+            _address(context, builder, signature, arguments), cgutils.voidptr_t
+        )
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        read, keep_in_second_cache, data = map(cgutils.int32_t, (0, 2, 1))
+        builder.call(function, [address, read, keep_in_second_cache, data])
+
+    return (types.void(array, types.intp), emit) if _is_contiguous_float32(array) else None
