@@ -27,13 +27,15 @@ LANES = 16
 _FAST_MATH = {"contract", "reassoc", "arcp", "nsz"}
 
 
-def _compiler(fastmath: set[str], **options: Any) -> Callable[[Function], Function]:
-    decorate: Any = numba.njit(
+def _compiler(fastmath: set[str], **options: bool) -> Callable[[Function], Function]:
+    njit: Any = numba.njit  # Its type stubs lack some of its options.
+    decorate = njit(
         nogil=True,
         error_model="numpy",
         fastmath=fastmath,
         pipeline_class=ReproducibleCompiler,
-        **options | {"no_cfunc_wrapper": True},
+        no_cfunc_wrapper=True,
+        **options,
     )
 
     def compiled(function: Function) -> Function:
