@@ -4,6 +4,7 @@ Each writer takes the path, the values that all spectra share, the chunks, and t
 """
 
 import json
+import os
 import shutil
 import tempfile
 from collections import defaultdict
@@ -19,7 +20,6 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from fauve.errors import FauveError
-from fauve.formats.fits.hdus import BLOCK, COLUMN_TYPES
 from fauve.formats.parquet import METADATA_KEY
 
 Rows = dict[str, NDArray[Any]]
@@ -28,6 +28,7 @@ Rows = dict[str, NDArray[Any]]
 # The width of a text column is fixed by the first chunk, so it leaves room for longer ids.
 _SPARE_CHARACTERS = 16
 _FITS_KEYS = {"resolution": "SPEC_RES", "fwhm": "SPECFWHM"}
+_UNITS = {"wavelength": "Angstrom", "fwhm": "Angstrom"}
 _ROW_GROUP = 2048
 
 
@@ -35,43 +36,23 @@ def write_fits(path: Path, shared: Rows, chunks: Iterator[Rows], count: int) -> 
     """Write a table with a row for each spectrum, after an image for each shared array."""
     from astropy.io import fits
 
-    first = next(chunks)
-    record = np.dtype([(name, _fits_type(a), a.shape[1:]) for name, a in first.items()])
-    table = fits.BinTableHDU.from_columns([_fits_column(name, record[name]) for name in first])
-    table.header.update(NAXIS2=count, EXTNAME="SPECTRA")
+    from fauve.catalog.fits_table import write_table
+
     images = [fits.ImageHDU(a, name=name) for name, a in shared.items() if a.ndim]
-    for name, value in shared.items():
-        if not value.ndim and name != "unit":
-            table.header[_FITS_KEYS.get(name, name)] = value.item()
     for image in images:
-        image.header["BUNIT"] = "Angstrom" if image.name in ("WAVELENGTH", "FWHM") else ""
+        image.header["BUNIT"] = _UNITS.get(image.name.lower(), "")
     fits.HDUList([fits.PrimaryHDU(), *images]).writeto(path)
-    with path.open("ab") as file:
-        file.write(table.header.tostring().encode())
-        for rows in chain([first], chunks):
-            records = np.empty(len(rows["id"]), record)
-            for name, values in rows.items():
-                records[name] = _fitting(values, record[name], name)
-            file.write(records.data)
-        file.write(bytes(-file.tell() % BLOCK))
-
-
-def _fits_type(values: NDArray[Any]) -> Any:
-    if values.dtype.kind == "f":
-        return ">f4" if values.itemsize <= 4 else ">f8"
-    if values.dtype.kind == "U":
-        return _stored_type(values)
-    return "u1" if values.itemsize == 1 else ">i8"
-
-
-def _fits_column(name: str, dtype: np.dtype[Any]) -> Any:
-    from astropy.io import fits
-
-    if dtype.kind == "S":
-        return fits.Column(name, f"{dtype.itemsize}A")
-    code = next(code for code, kind in COLUMN_TYPES.items() if np.dtype(kind) == dtype.base)
-    unit = "Angstrom" if name in ("wavelength", "fwhm") else None
-    return fits.Column(name, f"{dtype.shape[0] if dtype.shape else ''}{code}", unit)
+    single = {name: a.item() for name, a in shared.items() if not a.ndim and name != "unit"}
+    cards = {"EXTNAME": "SPECTRA"} | {_FITS_KEYS.get(name, name): v for name, v in single.items()}
+    first = next(chunks)
+    dtypes = {name: np.dtype((_stored_type(a), a.shape[1:])) for name, a in first.items()}
+    encoded = (
+        {name: _encoded(values, dtypes[name], name) for name, values in rows.items()}
+        for rows in chain([first], chunks)
+    )
+    with path.open("r+b") as file:
+        file.seek(0, os.SEEK_END)
+        write_table(file, dtypes, _UNITS, cards, encoded)
 
 
 def _stored_type(values: NDArray[Any]) -> np.dtype[Any]:
@@ -80,7 +61,7 @@ def _stored_type(values: NDArray[Any]) -> np.dtype[Any]:
     return np.dtype(f"S{np.strings.encode(values, 'utf-8').itemsize + _SPARE_CHARACTERS}")
 
 
-def _fitting(values: NDArray[Any], dtype: np.dtype[Any], name: str) -> NDArray[Any]:
+def _encoded(values: NDArray[Any], dtype: np.dtype[Any], name: str) -> NDArray[Any]:
     """Encode text, and refuse to cut it short."""
     if values.dtype.kind != "U":
         return values
@@ -102,7 +83,7 @@ def write_hdf5(path: Path, shared: Rows, chunks: Iterator[Rows], count: int) -> 
             for name, values in rows.items():
                 if not start:
                     file.create_dataset(name, (count, *values.shape[1:]), _stored_type(values))
-                file[name][start : start + len(values)] = _fitting(values, file[name].dtype, name)
+                file[name][start : start + len(values)] = _encoded(values, file[name].dtype, name)
             start += len(rows["id"])
 
 
