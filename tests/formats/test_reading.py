@@ -143,7 +143,7 @@ def test_files_are_listed_in_a_stable_order_without_notes(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     sources = [tmp_path / "[x].csv", tmp_path, str(tmp_path / "?.csv")]
-    assert "".join(path.stem for path in list_files(sources)) == "[x][x]abcab"
+    assert "".join(path.stem for path in list_files(sources)) == "[x]abc"
     with pytest.raises(FauveError, match="no file matches"):
         list_files(tmp_path / "*.fits")
 
