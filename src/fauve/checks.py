@@ -1,13 +1,15 @@
 """Checks of settings that any part of fauve may have. Each says how to mend a wrong one."""
 
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 from fauve.errors import FauveError
 
 
-def check_count(name: str, value: Any, least: int) -> int:
-    """Return a whole number of `least` or more, and refuse anything else."""
+def check_count(name: str, value: Any, least: int, most: int | None = None) -> int:
+    """Return a whole number from `least` to `most`, and refuse anything else."""
+    if most is not None and isinstance(value, Real) and float(value) > most:
+        raise FauveError(f"{name} is {value:,}, past the limit of {most:,}; ask for fewer")
     if not isinstance(value, Integral) or int(value) < least:
         raise FauveError(f"{name} is {value!r}; give a whole number of {least} or more")
     return int(value)

@@ -74,3 +74,15 @@ def test_wrong_settings_are_named(grid):
     ]:
         with pytest.raises(FauveError, match=message):
             fauve.simulate(grid, **settings)
+
+
+def test_more_stars_than_anyone_can_keep_are_refused_at_once(tmp_path):
+    simulation = fauve.Simulation("rvs-raw")
+    for attempt, limit in [
+        (lambda: simulation.spectra(10**12), "10,405,827"),
+        (lambda: simulation.write(tmp_path / "a.h5", 1e12), "1,000,000,000"),
+        (lambda: simulation.write(tmp_path / "a.h5", 10**9, per_file=1), "1,000,000"),
+    ]:
+        with pytest.raises(fauve.FauveError, match=f"past the limit of {limit};"):
+            attempt()
+    assert not list(tmp_path.iterdir())

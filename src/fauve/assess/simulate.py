@@ -37,6 +37,9 @@ _PIXELS_AT_ONCE = 1 << 22
 _MOST_THREADS = 8
 _MOST_REDRAWS = 1000
 
+_MOST_STARS, _MOST_FILES = 10**9, 10**6
+_MOST_PIXELS_IN_MEMORY = 10**10
+
 
 class Simulation:
     """A survey without end, any rows of which can be made on demand.
@@ -82,7 +85,8 @@ class Simulation:
 
     def spectra(self, stop: int, start: int = 0) -> Spectra:
         """Return stars `start` to `stop`, whose ids are their numbers."""
-        blocks = range(start // _BLOCK, -(-check_count("n", stop, 1) // _BLOCK))
+        most = start + _MOST_PIXELS_IN_MEMORY // self.like.n_pixels
+        blocks = range(start // _BLOCK, -(-check_count("n", stop, 1, most) // _BLOCK))
         threads = self._fitter.threads
         shares = [blocks[share] for share in split(len(blocks), self._blocks_at_once, threads)]
         with one_blas_thread():
@@ -105,8 +109,9 @@ class Simulation:
         progress: Callable[[int, int], None] = lambda done, total: None,
     ) -> list[Path]:
         """Write n stars as `write_spectra` does, to `path` or to numbered files named after it."""
-        n = check_count("n", n, 1)
+        n = check_count("n", n, 1, _MOST_STARS)
         starts = range(0, n, n if per_file is None else check_count("per_file", per_file, 1))
+        check_count("the number of files", len(starts), 1, _MOST_FILES)
         paths = [Path(path)] if per_file is None else _numbered(Path(path), len(starts))
         for file in paths:
             check_output(file, overwrite=overwrite)

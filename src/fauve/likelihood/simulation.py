@@ -27,6 +27,7 @@ _ONE_SIGMA = 0.6827
 
 # Each redraw fills a share of the pixels that the last one took from gaps in the data.
 _MOST_REDRAWS = 1000
+_MOST_DRAWS = 10**9
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -203,7 +204,7 @@ def _blocks(rng: np.random.Generator, k: int, shape: tuple[int, ...], block: int
 def _simulate(
     estimator: Estimator, draw: Callable[[int], Array], n: int, size: int, truth: Array
 ) -> Distribution:
-    check_count("n", n, 2)
+    check_count("n", n, 2, _MOST_DRAWS)
     batches = split(n, max(1, _VALUES_AT_ONCE // size), 1)
     parts = [_estimate(estimator, draw(batch.stop - batch.start)) for batch in batches]
     names, *arrays = zip(*parts, strict=True)

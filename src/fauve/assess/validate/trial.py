@@ -67,8 +67,7 @@ def validate(
     if spectra is None:
         if labels is not None:
             raise FauveError("labels need their spectra; give those too")
-        if check_count("n", n, 1) > MOST_STARS:
-            raise FauveError(f"n is {n:,}; simulate {MOST_STARS:,} stars or fewer")
+        check_count("n", n, 1, MOST_STARS)
         template = choose_instrument(fitter.grid, like, pixels, window, reading)
         ranges, seed = _usual_stars(fitter) | dict(stars or {}), fitter.settings["seed"]
         simulation = Simulation(
