@@ -115,9 +115,30 @@ def test_plain_csv_has_quoted_ids_unit_columns_and_no_comments(result, tmp_path)
     result.write(tmp_path / "a.csv")
     with (tmp_path / "a.csv").open(encoding="utf-8", newline="") as file:
         rows = list(csv.DictReader(file, quoting=csv.QUOTE_NONNUMERIC))
-    assert [row["id"] for row in rows] == IDS
+    assert [row["id"] for row in rows] == [*IDS[:2], "'=1+1", *IDS[3:]]
     assert {row["teff_unit"] for row in rows} == {"K"}
     np.testing.assert_array_equal(Table.read(tmp_path / "a.csv")["teff"], result["teff"])
+
+
+def test_no_text_in_a_csv_catalogue_is_a_formula_and_all_of_it_reads_back(tmp_path):
+    texts = ["=1+1", "+5", "-2+3", "@SUM(A1)", "\t=1", " =1", "'=1", "''-1", "'t Hooft", "BD-1"]
+    columns = {"id": np.array(texts), "=note": np.array(texts), "rv": np.full(len(texts), -1.5)}
+    write_catalog(path := tmp_path / "a.csv", columns, {}, {}, overwrite=False)
+    with path.open(newline="") as file:
+        names, *rows = csv.reader(file)
+    assert names[1] == "'=note" and {row[2] for row in rows} == {"-1.5"}
+    for column in (0, 1):
+        assert [row[column] for row in rows] == [f"'{text}" for text in texts[:-2]] + texts[-2:]
+    np.testing.assert_equal(as_columns(*open_catalog(path)), columns)
+
+
+def test_damage_within_a_parquet_catalogue_is_noticed(result, tmp_path):
+    result.select(np.arange(8000) % 8).write(path := tmp_path / "a.parquet")
+    with path.open("r+b") as file:
+        file.seek(pq.read_metadata(path).row_group(0).column(3).data_page_offset + 1000)
+        file.write(bytes(4096))
+    with pytest.raises(FileError, match="is damaged"):
+        fauve.read_catalog(path)
 
 
 @every_format

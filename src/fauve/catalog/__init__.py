@@ -23,6 +23,7 @@ __all__ = [
     "check_catalog",
     "check_output",
     "open_catalog",
+    "stored_meta",
     "write_catalog",
     "write_chunks",
 ]
@@ -83,6 +84,14 @@ def open_catalog(path: str | PathLike[str]) -> tuple[Heading, Iterator[Rows]]:
             yield from chunks
 
     return heading, checked()
+
+
+def stored_meta(path: Path) -> Mapping[str, Any]:
+    """Return a catalogue's provenance, or nothing if the file is absent or no catalogue."""
+    try:
+        return open_catalog(path)[0].meta
+    except FileError:
+        return {}
 
 
 def _module(kind: str) -> ModuleType:

@@ -1,16 +1,19 @@
 """Catalogues as plain CSV, which has no place for comments.
 
 Units are constant columns such as `teff_unit`, and the first row's `provenance` holds the rest.
+Text that a spreadsheet would take for a formula gets an apostrophe in front, which reading removes.
 """
 
 import re
 from collections.abc import Iterable, Iterator
 from csv import reader
+from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import csv
 
 from fauve.catalog.heading import Heading, NotACatalog, Rows
@@ -20,22 +23,37 @@ _LINE_OF_NAMES = re.compile(rb'(?im)^[^\n]*?(?:([,;\t]) *"?provenance\b|provenan
 _LONGEST_PREAMBLE = 1 << 16
 _BLOCK_BYTES = 1 << 24
 
+# Text that has apostrophes there already gets one more, so that no two texts become the same.
+_FORMULA = r"('*[-+=@ \t\r\n])"
+_ESCAPE, _UNESCAPE = (f"^{_FORMULA}", r"'\1"), (f"^'{_FORMULA}", r"\1")
+_ESCAPED = "formulas_escaped"
+
 
 def write(path: Path, heading: Heading, chunks: Iterable[Rows]) -> None:
     units = {f"{name}_unit": unit for name, unit in heading.units.items()}
     constants = {name: text for name, text in units.items() if name not in heading.dtypes}
 
     def widened() -> Iterator[Rows]:
-        record = [heading.record()]
+        record = [replace(heading, meta={**heading.meta, _ESCAPED: True}).record()]
         for rows in filter(len, chunks):
             for name, text in constants.items():
                 rows = rows.append_column(name, pa.repeat(text, len(rows)))
             cells = [pa.array(record, pa.string()), pa.nulls(len(rows) - len(record), pa.string())]
-            yield rows.append_column(_PROVENANCE, pa.concat_arrays(cells))
+            yield _substituted(rows, *_ESCAPE).append_column(_PROVENANCE, pa.concat_arrays(cells))
             record = []
 
+    names = [re.sub(*_ESCAPE, name) for name in (*heading.dtypes, *constants, _PROVENANCE)]
     with path.open("wb") as file:
-        write_rows(file, [*heading.dtypes, *constants, _PROVENANCE], widened())
+        write_rows(file, names, widened())
+
+
+def _substituted(rows: Rows, pattern: str, replacement: str) -> Rows:
+    """Return rows with a regular expression replaced in all their text."""
+    columns = [
+        pc.replace_substring_regex(c, pattern, replacement) if c.type == pa.string() else c
+        for c in rows
+    ]
+    return pa.table(columns, rows.schema.names)
 
 
 def write_rows(file: IO[bytes], names: list[str], chunks: Iterable[Rows]) -> None:
@@ -59,7 +77,10 @@ def read(path: Path) -> tuple[Heading, Iterator[Rows]]:
     chunks = read_rows(path, start, separator, pa.schema({_PROVENANCE: pa.string()}))
     cells = (cell for rows in chunks for cell in rows[_PROVENANCE].to_pylist())
     heading = Heading.from_record(next(filter(None, cells), None))
-    return heading, read_rows(path, start, separator, heading.schema())
+    meta, chunks = dict(heading.meta), read_rows(path, start, separator, heading.schema())
+    if meta.pop(_ESCAPED, False):
+        chunks = (_substituted(rows, *_UNESCAPE) for rows in chunks)
+    return replace(heading, meta=meta), chunks
 
 
 def read_rows(path: Path, start: int, separator: str, schema: pa.Schema) -> Iterator[Rows]:
@@ -71,7 +92,8 @@ def read_rows(path: Path, start: int, separator: str, schema: pa.Schema) -> Iter
     if "\r" in text:
         raise ValueError("its lines end as on an old Macintosh, where LF or CRLF is needed")
     [names] = reader([text], delimiter=separator, skipinitialspace=True)
-    proper = {name.lower(): name for name in schema.names} | {name: name for name in schema.names}
+    proper = {name.lower(): name for name in schema.names}
+    proper |= {spelt: name for name in schema.names for spelt in (re.sub(*_ESCAPE, name), name)}
     names = [proper.get(name) or proper.get(name.strip().lower(), name) for name in names]
     with pa.OSFile(str(path)) as file:
         file.seek(start + len(line))

@@ -22,7 +22,8 @@ def write(path: Path, heading: Heading, chunks: Iterable[Rows]) -> None:
     schema = pa.schema(fields, metadata)
     # Measurements do not repeat, so looking for repeats in them only costs time.
     repeating = [name for name in ("file", "flags", "dof", "n_rejected") if name in heading.dtypes]
-    with pq.ParquetWriter(path, schema, compression="none", use_dictionary=repeating) as writer:
+    options = {"compression": "none", "use_dictionary": repeating, "write_page_checksum": True}
+    with pq.ParquetWriter(path, schema, **options) as writer:
         for rows in _row_groups(chunks):
             writer.write_table(pa.table(rows.columns, schema=schema))
         attachments = json.dumps(heading.packed_attachments())
@@ -48,6 +49,6 @@ def read(path: Path) -> tuple[Heading, Iterator[Rows]]:
 
 
 def _chunks(path: Path) -> Iterator[Rows]:
-    with pq.ParquetFile(path, pre_buffer=False) as file:
+    with pq.ParquetFile(path, pre_buffer=False, page_checksum_verification=True) as file:
         for batch in file.iter_batches(CHUNK_ROWS, use_threads=False):
             yield pa.table(batch.columns, batch.schema.names)
