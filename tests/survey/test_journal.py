@@ -57,7 +57,7 @@ def test_signals_cost_no_row(fitter, survey, tmp_path, rng, assert_undisturbed):
     words = [sys.executable, "-c", COMMAND, "fit", survey, "--grid=rvs-raw", "-o", output]
 
     def n_parts():
-        return len(list(folder_of(output).glob("[0-9]*.parquet")))
+        return len(list(folder_of(output).glob("[0-9]*.sha256")))
 
     for number, status in ((signal.SIGKILL, -9), (signal.SIGINT, 130), (signal.SIGKILL, -9)):
         before, run = n_parts(), subprocess.Popen(words, stderr=subprocess.PIPE, text=True)
@@ -107,9 +107,28 @@ def test_a_run_stopped_just_after_its_output_appeared_finishes(
         fauve.fit_survey(fitter, survey, tmp_path / "a.fits")
 
 
-def test_a_damaged_part_is_fitted_again(fitter, survey, unfinished, assert_undisturbed):
+def zero_the_middle(path):
+    with path.open("r+b") as file:
+        file.seek(path.stat().st_size // 4)
+        file.write(bytes(4096))
+
+
+@pytest.mark.parametrize("suffix", [".parquet", ".npz"])
+@pytest.mark.parametrize("damage", [zero_the_middle, lambda path: os.truncate(path, 99), os.remove])
+def test_a_damaged_part_is_fitted_again(
+    fitter, survey, unfinished, assert_undisturbed, suffix, damage
+):
+    damage(min(folder_of(unfinished).glob(f"[0-9]*{suffix}")))
+    assert fauve.fit_survey(fitter, survey, unfinished).n_resumed > 0
+    assert_undisturbed(unfinished)
+
+
+def test_a_part_that_is_damaged_during_the_run_is_never_merged(
+    fitter, survey, unfinished, assert_undisturbed
+):
     part = min(folder_of(unfinished).glob("[0-9]*.parquet"))
-    part.write_bytes(part.read_bytes()[:-20])
+    with pytest.raises(FileError, match="saved rows are damaged"):
+        fauve.fit_survey(fitter, survey, unfinished, progress=lambda *_: zero_the_middle(part))
     fauve.fit_survey(fitter, survey, unfinished)
     assert_undisturbed(unfinished)
 

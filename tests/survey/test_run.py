@@ -8,6 +8,7 @@ import pytest
 
 import fauve
 from fauve import FauveError, Flag
+from fauve.cli.fit import summary_lines
 from fauve.errors import FileError, NoOverlapError
 from fauve.formats import ReadOptions, list_files, write_spectra
 from fauve.survey import plan, workers
@@ -53,7 +54,7 @@ def test_processes_give_the_same_catalogue(
 
 def test_a_small_run_makes_no_folder_and_no_thread(fitter, survey, tmp_path, monkeypatch):
     monkeypatch.setattr("fauve.survey.run.open_journal", None)
-    monkeypatch.setattr(workers, "_local_crew", None)
+    monkeypatch.setattr(workers, "_local_workers", None)
     assert fauve.fit_survey(fitter, survey / "b0.fits", tmp_path / "a.csv").n_spectra == 1
 
 
@@ -138,9 +139,38 @@ def test_kept_models_go_to_a_side_file_in_the_same_order(fitter, survey, tmp_pat
             np.testing.assert_array_equal(file[name], expected[name])
 
 
-def test_spectra_that_share_an_id_can_be_joined(fitter, survey):
-    twice = fauve.fit_survey(fitter, [survey / "b0.fits"] * 2, join=True).result
+def test_the_models_of_one_catalogue_survive_another_of_the_same_stem(fitter, survey, tmp_path):
+    keeping, side = fitter.replace(keep_model=True), tmp_path / "stars.models.h5"
+    fauve.fit_survey(keeping, survey / "b0.fits", tmp_path / "stars.fits")
+    models = side.read_bytes()
+    for _ in range(2):
+        fauve.fit_survey(fitter, survey / "b1.fits", tmp_path / "stars.csv", overwrite=True)
+    with pytest.raises(FileError, match=r"holds the models of stars\.fits"):
+        fauve.fit_survey(keeping, survey / "b1.fits", tmp_path / "stars.csv", overwrite=True)
+    assert side.read_bytes() == models
+    fauve.fit_survey(keeping, survey / "b1.fits", tmp_path / "stars.fits", overwrite=True)
+    assert side.read_bytes() != models
+    fauve.fit_survey(fitter, survey / "b1.fits", tmp_path / "stars.fits", overwrite=True)
+    assert not side.exists()
+
+
+def test_spectra_that_share_an_id_can_be_joined(fitter, survey, tmp_path):
+    files = [survey / "b0.fits", shutil.copy(survey / "b0.fits", tmp_path)]
+    twice = fauve.fit_survey(fitter, files, join=True).result
     np.testing.assert_allclose(twice.errors, fitter.fit(survey / "b0.fits").errors / 2**0.5, 0.1)
+
+
+@pytest.mark.parametrize("rv", [True, False])
+def test_spectra_outside_the_grid_are_counted_with_that_cause(fitter, tmp_path, rv):
+    stars = fauve.simulate(fitter.grid, 4)
+    write_spectra(tmp_path / "a.h5", stars[:1])
+    write_spectra(tmp_path / "blank.h5", replace(stars[1:2], flux=stars.flux[1:2] * np.nan))
+    write_spectra(tmp_path / "blue.h5", replace(stars[2:], wavelength=stars.wavelength - 3000))
+    table = {"id": ["2", "3", "nobody"], "logg": [2, 2, 2]}
+    summary = fauve.fit_survey(fitter.replace(rv=rv, per_star=table), tmp_path)
+    assert (summary.n_outside, summary.n_unlisted, summary.n_unused) == (2, 2, 1)
+    said = "\n".join(summary_lines(summary))
+    assert "2 spectra lie outside" in said and "blue.h5: the spectra span 5460 to 5700" in said
 
 
 def test_parquet_is_cut_only_where_a_row_group_starts(survey, tmp_path, monkeypatch):

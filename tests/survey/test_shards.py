@@ -1,3 +1,6 @@
+import os
+import shutil
+
 import numpy as np
 import pytest
 
@@ -38,9 +41,10 @@ def test_only_all_the_shards_of_one_run_are_merged(fitter, survey, tmp_path):
     }
     for name, (own, shard) in runs.items():
         fauve.fit_survey(own, survey / "b?.fits", tmp_path / f"{name}.fits", shard=shard)
+    shutil.copy(tmp_path / "one.fits", tmp_path / "copy.fits")
     for names, message in [
         (["one"], r"missing \(2/2\)"),
-        (["one", "one"], "is shard 1 too"),
+        (["one", "copy"], "is shard 1 too"),
         (["one", "two"], "differ from"),
         (["all"], "not a shard"),
     ]:
@@ -48,3 +52,40 @@ def test_only_all_the_shards_of_one_run_are_merged(fitter, survey, tmp_path):
             fauve.merge_shards([tmp_path / f"{name}.fits" for name in names], tmp_path / "a.fits")
     with pytest.raises(FauveError, match="count from 1/N"):
         fauve.fit_survey(fitter, survey, tmp_path / "a.fits", shard=(0, 2))
+
+
+def write_survey(fitter, folder, seed):
+    folder.mkdir(exist_ok=True)
+    fauve.Simulation(fitter.grid, seed=seed).write(folder / "s.fits", 4, 2, overwrite=True)
+    for file in folder.iterdir():
+        os.utime(file, (1, 1))
+    return folder
+
+
+def merged(fitter, tmp_path, first, second):
+    for i, folder in enumerate((first, second), 1):
+        fauve.fit_survey(fitter, folder(), tmp_path / f"{i}.parquet", shard=(i, 2))
+    return fauve.merge_shards(tmp_path / "?.parquet", tmp_path / "all.fits")
+
+
+@pytest.mark.parametrize("other", ["elsewhere", "a"])
+def test_other_files_of_the_same_names_and_sizes_are_not_merged(fitter, tmp_path, other):
+    with pytest.raises(FauveError, match="but other contents"):
+        merged(
+            fitter,
+            tmp_path,
+            lambda: write_survey(fitter, tmp_path / "a", 0),
+            lambda: write_survey(fitter, tmp_path / other, 1),
+        )
+
+
+def test_a_file_that_was_edited_between_shards_stops_the_merge(fitter, tmp_path):
+    folder = write_survey(fitter, tmp_path / "a", 0)
+    with pytest.raises(FauveError, match="changed or replaced between"):
+        merged(fitter, tmp_path, lambda: folder, lambda: (folder / "s_0.fits").touch() or folder)
+
+
+def test_a_shard_may_be_fitted_from_a_copy_of_the_inputs(fitter, tmp_path):
+    folder = write_survey(fitter, tmp_path / "a", 0)
+    copy = shutil.copytree(folder, tmp_path / "scratch", copy_function=shutil.copy)
+    assert merged(fitter, tmp_path, lambda: folder, lambda: copy).meta["n_rows"] == 4

@@ -4,6 +4,7 @@ Command modules import the library inside their functions, so that `--help` star
 """
 
 import atexit
+import errno
 import functools
 import gc
 import os
@@ -64,6 +65,9 @@ class _Commands(click.Group):
         except FauveError as error:
             raise click.ClickException(str(error)) from None
         except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                where = error.filename or "the output"
+                raise click.ClickException(f"{where}: {error.strerror}; free some space") from None
             if error.filename is None:
                 raise
             cause = FileError(

@@ -65,8 +65,8 @@ def fit(
         raise click.UsageError("--keep-model, --keep-path and --shard need a catalogue; give -o")
     from fauve.fitting.spectra.fitter import Fitter
     from fauve.survey.journal import folder_of
-    from fauve.survey.outputs import side_file
     from fauve.survey.run import fit_survey
+    from fauve.survey.side_file import side_file
 
     star = None if picture is None else FirstStar(inputs, picture, running["overwrite"])
     try:
@@ -103,6 +103,9 @@ def summary_lines(summary: Summary) -> list[str]:
     lines.append(f"{speed}: {summary.n_clean:,} clean, {n_flagged:,} flagged.")
     width = len(f"{max(summary.flags.values(), default=0):,}")
     lines += [f"  {n:>{width},} {flag.words}: {flag.advice}" for flag, n in summary.flags.items()]
+    if summary.n_outside:
+        outside = count(summary.n_outside, "spectrum lies", "spectra lie")
+        lines.append(f"{outside} outside the grid's wavelengths, as in {summary.outside}.")
     if summary.n_unlisted:
         lines.append(
             f"{summary.n_unlisted:,} had no row in the per-star table; their per_star is 0."

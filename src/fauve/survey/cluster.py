@@ -2,8 +2,9 @@
 
 import time
 import uuid
-from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import CancelledError, Executor, Future
 from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from typing import Any
@@ -11,7 +12,9 @@ from typing import Any
 from fauve.errors import FauveError
 from fauve.survey.job import Job, Order
 from fauve.survey.part import Part
+from fauve.survey.workers import Cluster, Workers
 from fauve.version import __version__
+from fauve.wording import first_few
 
 try:
     import distributed
@@ -19,6 +22,12 @@ except ImportError:
     raise FauveError("a cluster needs Dask; pip install 'dask[distributed]'") from None
 
 CONNECTION_SECONDS = 10
+
+MOST_ATTEMPTS = 5
+"""Dask gives a task up when four workers have died under it. Where a queue ends its jobs together
+that is no fault of the task, so it is submitted this many times."""
+
+_LOST = (CancelledError, distributed.comm.CommClosedError, distributed.client.ClosedClientError)
 
 
 class _Delivery(distributed.WorkerPlugin):
@@ -36,40 +45,52 @@ def _work(name: str, order: Order) -> list[Part]:
 
 
 @contextmanager
-def on_cluster(job: Job, client: Any) -> Iterator[tuple[Callable[[Order], Any], Callable[[], int]]]:
-    """Yield a function that submits an order, and one that counts the workers' threads.
-
-    `client` is a `distributed.Client`, which is left open, or the address of a scheduler.
-    """
-    name = f"fauve-{uuid.uuid4().hex}"
+def on_cluster(job: Job, client: Cluster) -> Iterator[Workers]:
+    """Bring a job to a cluster's workers, and take it away again at the end."""
+    name, attempts = f"fauve-{uuid.uuid4().hex}", Counter[int]()
     with ExitStack() as stack:
-        if isinstance(client, str):
-            client = stack.enter_context(_connect(client))
-        executor = client.get_executor(pure=False)
-        stack.callback(_withdraw, client, executor, name)
+        dask = stack.enter_context(_connect(client)) if isinstance(client, str) else client
+        executor = dask.get_executor(pure=False)
+        stack.callback(_withdraw, dask, executor, name)
+
+        def submit(order: Order) -> Future[list[Part]]:
+            attempts[order.task.number] += 1
+            with _explained(OSError):
+                return executor.submit(_work, name, order)
 
         @lru_cache(maxsize=1)
         def size_at(second: int) -> int:
-            return sum(client.nthreads().values())
+            with _explained(OSError):
+                return sum(dask.nthreads().values())
 
-        try:
-            client.register_plugin(_Delivery(job.with_threads(1)), name)
-            yield (
-                lambda order: executor.submit(_work, name, order),
-                lambda: size_at(int(time.monotonic())),
-            )
-        except ModuleNotFoundError as error:
-            raise FauveError(f"a worker lacks {error.name}; install fauve on all of them") from None
-        except distributed.KilledWorker:
+        def result(order: Order, done: Future[list[Part]]) -> list[Part] | None:
+            with _explained(), suppress(distributed.KilledWorker):
+                return done.result()
+            if attempts[order.task.number] < MOST_ATTEMPTS:
+                return None
             raise FauveError(
-                "one task ended several workers, perhaps for lack of memory; give them more, "
-                "and run again"
-            ) from None
-        except (CancelledError, OSError, distributed.client.ClosedClientError):
-            raise FauveError("the scheduler was lost; start it, and run again to resume") from None
+                f"every worker that was given {first_few(order.task.paths, 3)} died, perhaps for "
+                "lack of memory; give them more, and run again to resume"
+            )
+
+        with _explained(OSError):
+            dask.register_plugin(_Delivery(job.with_threads(1)), name)
+        yield Workers(submit, lambda: size_at(int(time.monotonic())), result=result)
 
 
-def _connect(address: str) -> Any:
+@contextmanager
+def _explained(*also_lost: type[Exception]) -> Iterator[None]:
+    """Say why a call to Dask failed. Only such calls go inside, so that it gets no false blame."""
+    lost: tuple[type[Exception], ...] = _LOST + also_lost
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise FauveError(f"a worker lacks {error.name}; install fauve on all of them") from None
+    except lost:
+        raise FauveError("the scheduler was lost; start it, and run again to resume") from None
+
+
+def _connect(address: str) -> distributed.Client:
     try:
         return distributed.Client(address, timeout=CONNECTION_SECONDS, set_as_default=False)
     except (OSError, ValueError):
@@ -79,7 +100,7 @@ def _connect(address: str) -> Any:
         ) from None
 
 
-def _withdraw(client: Any, executor: Any, name: str) -> None:
+def _withdraw(client: distributed.Client, executor: Executor, name: str) -> None:
     """Leave the cluster as it was found, unless it has gone."""
     if client.status == "running":
         with suppress(OSError, ValueError):

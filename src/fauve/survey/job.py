@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,9 +15,10 @@ from fauve.errors import FauveError, FileError, NoOverlapError
 from fauve.fitting.spectra.fitter import Fitter
 from fauve.formats import ReadOptions, iter_spectra
 from fauve.formats.reading import CHUNK_PIXELS
+from fauve.formats.tables import RowIndex
 from fauve.kernels.jit import Array
 from fauve.models.spectrum.completion import complete
-from fauve.result import Result
+from fauve.result import Flag, Result
 from fauve.spectra import Spectra, concatenate
 from fauve.spectra.stacking import join_by_id
 from fauve.survey.ahead import ahead
@@ -60,6 +62,10 @@ class Job:
     def has_table(self) -> bool:
         return self.fitter.settings["per_star"] is not None
 
+    @cached_property
+    def _table_rows(self) -> RowIndex:
+        return RowIndex(self.fitter.settings["per_star"])
+
     def with_threads(self, threads: int) -> Job:
         return replace(self, fitter=self.fitter.replace(threads=threads))
 
@@ -77,7 +83,7 @@ class Job:
         waiting: list[Part] = []
         for chunks in ahead(lots, readers) if readers else lots:
             row = first + sum(map(len, waiting))
-            waiting.append(_fit(fitter, chunks, order, row))
+            waiting.append(self._fit(chunks, order, row))
             tick(len(waiting[-1]))
             if len(task.paths) == 1 and sum(part.n_bytes for part in waiting) >= PART_BYTES:
                 part, waiting = replace(Part.joined(waiting), task=task.number, first=first), []
@@ -117,6 +123,26 @@ class Job:
         if lot:
             yield lot
 
+    def _fit(self, chunks: list[Spectra], order: Order, first: int) -> Part:
+        fitter, parts, places = self.fitter, [], []
+        for rows, spectra in batches(chunks, bool(fitter.options.velocities)):
+            try:
+                result = fitter.fit(spectra)
+                n_outside, outside = _outside(fitter, spectra, result)
+            except NoOverlapError as error:
+                result = blank(fitter, spectra)
+                n_outside, outside = len(spectra), f"{spectra.columns['file'][0]}: {error}"
+                if self.has_table:
+                    listed = self._table_rows.match(spectra).found
+                    result = replace(result, columns={"per_star": listed.astype(np.int32)})
+            if "model" in result.arrays and spectra.wavelength is not None:
+                wavelength = np.broadcast_to(spectra.wavelength, spectra.flux.shape)
+                result = replace(result, arrays={"wavelength": wavelength, **result.arrays})
+            sample = Sample.of(spectra, result, order.task.number, first + rows, order.bar)
+            parts.append(Part.of(result, sample=sample, n_outside=n_outside, outside=outside))
+            places.append(rows)
+        return Part.joined(parts, np.argsort(np.concatenate(places)))
+
 
 def _keep_freed_memory() -> None:
     """Save a tenth of a fast run, which would go on mapping fresh pages for every chunk.
@@ -126,20 +152,22 @@ def _keep_freed_memory() -> None:
     np.empty(31 << 20, np.uint8)
 
 
-def _fit(fitter: Fitter, chunks: list[Spectra], order: Order, first: int) -> Part:
-    parts, places = [], []
-    for rows, spectra in batches(chunks, bool(fitter.options.velocities)):
-        try:
-            result, miss = fitter.fit(spectra), ""
-        except NoOverlapError as error:
-            result, miss = blank(fitter, spectra), str(error)
-        if "model" in result.arrays and spectra.wavelength is not None:
-            wavelength = np.broadcast_to(spectra.wavelength, spectra.flux.shape)
-            result = replace(result, arrays={"wavelength": wavelength, **result.arrays})
-        sample = Sample.of(spectra, result, order.task.number, first + rows, order.bar)
-        parts.append(Part.of(result, sample=sample, miss=miss))
-        places.append(rows)
-    return Part.joined(parts, np.argsort(np.concatenate(places)))
+def _outside(fitter: Fitter, spectra: Spectra, result: Result) -> tuple[int, str]:
+    """Count the spectra that have no pixel within the grid's wavelengths, and describe one."""
+    rows = np.flatnonzero(result.flagged(Flag.TOO_FEW_PIXELS))
+    if not len(rows) or spectra.wavelength is None or fitter.grid.wavelength is None:
+        return 0, ""
+    low, high = fitter.grid.wavelength[[0, -1]]
+    own = np.broadcast_to(spectra.wavelength, spectra.flux.shape)[rows]
+    missing = np.isfinite(own).any(axis=1) & ~((own > low) & (own < high)).any(axis=1)
+    if not missing.any():
+        return 0, ""
+    first = missing.argmax()
+    return int(missing.sum()), (
+        f"{spectra.columns['file'][rows[first]]}: the spectra span {np.nanmin(own[first]):.6g} to "
+        f"{np.nanmax(own[first]):.6g} Angstrom and miss the grid's {low:.6g} to {high:.6g}; check "
+        "their unit, or choose another grid"
+    )
 
 
 def blank(fitter: Fitter, spectra: Spectra | None) -> Result:

@@ -13,10 +13,10 @@ from typing import Any
 
 from fauve.catalog import atomic_output
 from fauve.errors import FileError
-from fauve.survey.part import Part
+from fauve.survey.part import SUFFIXES, Part
 from fauve.survey.sample import Sample
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _MANIFEST, _LOCK = "run.json", "lock"
 
@@ -56,7 +56,7 @@ class Journal:
             part = Part.load(path)
             if part is not None and part.first == self.rows_done(part.task):
                 self.add(part)
-                kept |= {path.name, path.with_suffix(".npz").name}
+                kept |= {path.with_suffix(suffix).name for suffix in SUFFIXES}
         _clear(self.folder, kept)
 
     def discard(self) -> None:
@@ -102,8 +102,8 @@ def _start(output: Path, manifest: Mapping[str, Any], overwrite: bool) -> None:
     if earlier and not overwrite and any(folder.glob("[0-9]*.parquet")):
         raise FileError(
             output,
-            f"an unfinished run of it had {change}; run that again to finish it, or start afresh "
-            "(--overwrite)",
+            f"an unfinished run of it had {change}; run that again to finish it, or discard its "
+            f"rows in {folder.name} and start afresh (--overwrite)",
         )
     (folder / _MANIFEST).unlink(missing_ok=True)
     _clear(folder, {_LOCK})

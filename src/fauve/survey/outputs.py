@@ -8,8 +8,6 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from fauve.catalog import atomic_output, write_chunks
 from fauve.catalog.heading import Heading, Rows
 from fauve.errors import FileError
@@ -17,16 +15,11 @@ from fauve.fitting.spectra.fitter import Fitter
 from fauve.result import Result
 from fauve.survey.ahead import ahead
 from fauve.survey.attachments import attachments
-from fauve.survey.part import Part, array_shapes, corner
+from fauve.survey.part import Part, array_shapes
 from fauve.survey.sample import Sample
+from fauve.survey.side_file import is_sole_owner, side_file, write_arrays
 
-SIDE_FORMAT, SIDE_VERSION = "fauve models", 1
 FAILURES_RECORDED = 100
-
-
-def side_file(output: Path) -> Path:
-    """Return where the arrays that `keep_model` and `keep_path` ask for go."""
-    return output.with_suffix(".models.h5")
 
 
 def describe(
@@ -60,33 +53,13 @@ def write(
     output: Path, heading: Heading, parts: Sequence[Part], overwrite: bool, scratch: Path | None
 ) -> None:
     """Write the side file, if there are arrays for it, and then the catalogue."""
-    replaces = output.exists()
+    # The models of a catalogue that is replaced would pass for those of the new one.
+    outdated = not array_shapes(parts) and is_sole_owner(output)
     with ExitStack() as stack:
         if array_shapes(parts):
             side = atomic_output(side_file(output), overwrite=overwrite, scratch=scratch)
-            _write_arrays(stack.enter_context(side), heading, parts)
+            write_arrays(stack.enter_context(side), heading, parts)
         chunks = ahead(_rows(parts)) if scratch else _rows(parts)
         write_chunks(output, heading, chunks, overwrite=overwrite, scratch=scratch)
-    if replaces and not array_shapes(parts):
-        # The models of the catalogue that was replaced would pass for those of this one.
+    if outdated:
         side_file(output).unlink(missing_ok=True)
-
-
-def _write_arrays(path: Path, heading: Heading, parts: Sequence[Part]) -> None:
-    import h5py
-
-    n_rows, first = sum(map(len, parts)), 0
-    # Through a Python file, a full disk is an ordinary OSError.
-    with path.open("w+b") as opened, h5py.File(opened, "w") as file:
-        file.attrs.update(format=SIDE_FORMAT, version=SIDE_VERSION, fauve=heading.record())
-        file.create_dataset(
-            "id", (n_rows,), h5py.string_dtype(length=heading.dtypes["id"].itemsize)
-        )
-        for name, shape in array_shapes(parts).items():
-            file.create_dataset(name, (n_rows, *shape), np.float64, fillvalue=np.nan)
-        for part in filter(len, parts):
-            ids = [name.encode() for rows in part.chunks() for name in rows["id"].to_pylist()]
-            file["id"][first : first + len(part)] = np.array(ids, file["id"].dtype)
-            for name, array in ({} if part.miss else part.kept_arrays()).items():
-                file[name][corner(first, array)] = array
-            first += len(part)

@@ -1,8 +1,8 @@
-"""`Part`: a run of finished rows, in memory or saved in two files."""
+"""`Part`: a run of finished rows, in memory or saved."""
 
 from __future__ import annotations
 
-import zipfile
+import hashlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,7 +19,10 @@ from fauve.kernels.jit import Array
 from fauve.result import Result
 from fauve.survey.sample import Sample
 
-_FACTS = ("task", "first", "last", "miss", "n_listed")
+_FACTS = ("task", "first", "last", "n_outside", "outside", "n_listed")
+
+SUFFIXES = (".npz", ".parquet", ".sha256")
+"""Of a saved part's arrays, of its rows, and of the checksums of both."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +35,8 @@ class Part:
         last: whether they end the task.
         flags: the number of rows with each value of `flags`.
         failures: the files that could not be used.
-        miss: why no row could be fitted, if they all miss the grid.
+        n_outside: how many of the spectra lie outside the grid's wavelengths.
+        outside: the file and the wavelengths of one of those, as a message.
         n_listed: how many of the rows were found in the table `per_star`.
         arrays: larger things kept on request, with a row for each row.
         path: where the rows, arrays and sample are, once they have left memory.
@@ -44,7 +48,8 @@ class Part:
     first: int = 0
     last: bool = False
     failures: tuple[FileError, ...] = ()
-    miss: str = ""
+    n_outside: int = 0
+    outside: str = ""
     n_listed: int = 0
     rows: Rows = None
     arrays: Mapping[str, Array] = field(default_factory=dict)
@@ -74,13 +79,14 @@ class Part:
             whole, first = np.full((len(rows), *shape), np.nan), 0
             for part in parts:
                 if name in part.arrays:
-                    whole[corner(first, part.arrays[name])] = part.arrays[name]
+                    whole[place_of(part.arrays[name], first)] = part.arrays[name]
                 first += len(part)
             arrays[name] = whole if order is None else whole[order]
         return Part(
             heading=heading,
             flags=sum((part.flags for part in parts), Counter()),
-            miss=parts[0].miss if all(part.miss for part in parts) else "",
+            n_outside=sum(part.n_outside for part in parts),
+            outside=next((part.outside for part in parts if part.outside), ""),
             n_listed=sum(part.n_listed for part in parts),
             rows=rows if order is None else rows.take(order),
             arrays=arrays,
@@ -98,10 +104,15 @@ class Part:
         return [self.rows] if self.path is None else open_catalog(self.path)[1]
 
     def kept_arrays(self) -> Mapping[str, Array]:
-        return self.arrays if self.path is None else _load(self.path, "arrays/")
+        return _load(self.path, "arrays/") if self.path and array_shapes([self]) else self.arrays
+
+    def check(self) -> None:
+        """Refuse a part that has been damaged since it was saved."""
+        if self.path and not _is_intact(self.path):
+            raise FileError(self.path, "these saved rows are damaged; run again to fit them anew")
 
     def saved(self, folder: Path) -> Part:
-        """Write the part, and return what need stay in memory. The Parquet file comes last."""
+        """Write the part, and return what need stay in memory. The checksums come last."""
         path = folder / f"{self.task:07d}-{self.first:010d}.parquet"
         arrays: dict[str, Any] = {f"sample/{k}": a for k, a in self.sample.to_arrays().items()}
         arrays |= {f"arrays/{name}": array for name, array in self.arrays.items()}
@@ -113,24 +124,41 @@ class Part:
         facts |= {"has_arrays": bool(arrays), "shapes": array_shapes([self])}
         heading = replace(self.heading, meta={**self.heading.meta, "part": facts})
         write_chunks(path, heading, [self.rows], overwrite=True)
+        with atomic_output(path.with_suffix(".sha256"), overwrite=True) as temporary:
+            temporary.write_bytes(_checksums(path))
         return replace(self, heading=heading, rows=None, arrays={}, sample=Sample(), path=path)
 
     @staticmethod
     def load(path: Path) -> Part | None:
         """Return a saved part with its sample, or None if it should be made again.
 
-        So it should if it is damaged, or if it lacks a file that may be readable by now.
+        That is so if it is damaged, or if it lacks an input that may be readable by now.
         """
-        try:
-            heading = open_catalog(path)[0]
-            facts = heading.meta["part"]
-            sample = Sample.from_arrays(_load(path, "sample/") if facts["has_arrays"] else {})
-        except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
+        if not _is_intact(path):
             return None
+        heading = open_catalog(path)[0]
+        facts = heading.meta["part"]
+        sample = Sample.from_arrays(_load(path, "sample/") if facts["has_arrays"] else {})
         stated = {name: facts[name] for name in _FACTS}
         flags = Counter(dict(facts["flags"]))
         part = Part(heading=heading, flags=flags, sample=sample, path=path, **stated)
         return None if facts["failed"] else part
+
+
+def _checksums(path: Path) -> bytes:
+    """Return the checksums of a saved part's files, as `sha256sum` lists them."""
+    lines = []
+    for file in filter(Path.exists, map(path.with_suffix, SUFFIXES[:-1])):
+        with file.open("rb") as opened:
+            lines.append(f"{hashlib.file_digest(opened, 'sha256').hexdigest()}  {file.name}\n")
+    return "".join(lines).encode()
+
+
+def _is_intact(path: Path) -> bool:
+    try:
+        return path.with_suffix(".sha256").read_bytes() == _checksums(path)
+    except OSError:
+        return False
 
 
 def _load(path: Path, prefix: str) -> dict[str, Array]:
@@ -148,6 +176,6 @@ def array_shapes(parts: Iterable[Part]) -> dict[str, list[int]]:
     return shapes
 
 
-def corner(first: int, array: Array) -> tuple[slice, ...]:
+def place_of(array: Array, first: int) -> tuple[slice, ...]:
     """Return where an array goes in a wider one, from row `first`."""
     return slice(first, first + len(array)), *map(slice, array.shape[1:])

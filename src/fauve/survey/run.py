@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fauve.catalog import check_catalog, check_output
+from fauve.catalog import check_catalog
 from fauve.errors import FauveError, FileError, NoOverlapError
 from fauve.fitting.spectra.fitter import Fitter
 from fauve.formats import ReadOptions
@@ -25,6 +25,7 @@ from fauve.survey.job import Job, Order, blank
 from fauve.survey.journal import Journal, folder_of, open_journal
 from fauve.survey.part import Part
 from fauve.survey.plan import Task, is_small, plan
+from fauve.survey.side_file import check_side_file
 from fauve.wording import first_few
 
 Progress: TypeAlias = Callable[[int, int | None], None]
@@ -40,6 +41,8 @@ class Summary:
         n_clean: those that have no flag.
         n_unlisted: those that have no row in the table `per_star`, if there is one.
         n_unused: the fewest rows of that table that can have matched no spectrum.
+        n_outside: the spectra that lie wholly outside the grid's wavelengths.
+        outside: the file and the wavelengths of one of those, as a message.
         flags: how many rows carry each flag that occurs.
         failures: the files that could not be used, each with its `path` and `cause`.
         seconds: on the clock, from start to end.
@@ -51,6 +54,8 @@ class Summary:
     n_clean: int
     n_unlisted: int
     n_unused: int
+    n_outside: int
+    outside: str
     flags: dict[Flag, int]
     failures: tuple[FileError, ...]
     seconds: float
@@ -64,7 +69,7 @@ def fit_survey(
     *,
     overwrite: bool = False,
     shard: tuple[int, int] | None = None,
-    client: Any = None,
+    client: workers.Cluster | None = None,
     progress: Progress | None = None,
     join: bool = False,
     **reading: Any,
@@ -93,13 +98,15 @@ def fit_survey(
         overwrite = overwrite or was_just_written(path, identity)
         check_catalog(path, overwrite=overwrite)
         if job.fitter.settings["keep_model"] or job.fitter.settings["keep_path"]:
-            check_output(outputs.side_file(path), overwrite=overwrite)
+            check_side_file(path, overwrite=overwrite)
     tasks = plan(inputs, job.reading, shard, whole=join)
     with _journal(path, tasks, {**identity, "inputs": inputs}, overwrite) as journal:
         n_resumed = journal.n_rows
         _fit(job, tasks, journal, client, progress or (lambda done, total: None))
         check_unchanged(inputs)
         parts, failures = _finished(job, tasks, journal, whole=shard is None)
+        for part in parts:
+            part.check()
         heading = outputs.describe(job.fitter, parts, journal.sample, identity, failures)
         if path:
             outputs.write(path, heading, parts, overwrite, journal.folder)
@@ -112,6 +119,8 @@ def fit_survey(
         n_clean=flags[0],
         n_unlisted=sum(len(part) - part.n_listed for part in parts) if job.has_table else 0,
         n_unused=_unused_rows(job, parts) if job.has_table and shard is None else 0,
+        n_outside=sum(part.n_outside for part in parts),
+        outside=next((part.outside for part in parts if part.outside), ""),
         flags={flag: count for flag, count in counts.items() if count},
         failures=failures,
         result=None if path else outputs.gather(heading, parts),
@@ -154,7 +163,11 @@ def _journal(
 
 
 def _fit(
-    job: Job, tasks: Sequence[Task], journal: Journal, client: Any, progress: Progress
+    job: Job,
+    tasks: Sequence[Task],
+    journal: Journal,
+    client: workers.Cluster | None,
+    progress: Progress,
 ) -> None:
     """Do the tasks that the journal lacks."""
     left = {task.number: task for task in tasks if not journal.is_done(task.number)}
@@ -183,20 +196,21 @@ def _finished(
     # Rows that were read before the damage showed cannot be trusted either.
     parts = [part for task, part in found if len(part) and not failures.keys() >= set(task.paths)]
     # A shard with nothing to show is still needed, to prove that the survey is complete.
-    if whole and (error := _why_in_vain(job, parts, list(failures.values()))):
+    if whole and (error := _why_nothing_was_fitted(job, parts, list(failures.values()))):
         journal.discard()
         raise error
     return parts or [Part.of(blank(job.fitter, None))], tuple(failures.values())
 
 
-def _why_in_vain(job: Job, parts: list[Part], failures: list[FileError]) -> FauveError | None:
+def _why_nothing_was_fitted(
+    job: Job, parts: list[Part], failures: list[FileError]
+) -> FauveError | None:
     """Return the mistake, if not one spectrum was fitted as the user meant."""
     if not parts:
         more = f" (none of the {len(failures):,} files could be used)" * (len(failures) > 1)
         return FileError(failures[0].path, failures[0].cause + more)
-    if all(part.miss for part in parts):
-        first = next(iter(parts[0].chunks()))["file"][0]
-        return NoOverlapError(f"{first}: {parts[0].miss}")
+    if all(part.n_outside == len(part) for part in parts):
+        return NoOverlapError(parts[0].outside)
     if job.has_table and not any(part.n_listed for part in parts):
         name, table = next(iter(parts[0].chunks()))["id"][0], job.fitter.settings["per_star"]
         return FauveError(

@@ -1,18 +1,26 @@
 """Give out tasks to threads, processes or a cluster, and collect their parts as they finish."""
 
+from __future__ import annotations
+
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
 from queue import Empty, SimpleQueue
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from fauve.survey.job import Job, Order
 from fauve.survey.part import Part
 from fauve.survey.plan import Task, is_small
 
-Events = SimpleQueue[Any]
+if TYPE_CHECKING:
+    from distributed import Client
+
+Cluster: TypeAlias = "Client | str"
+"""A Dask client, which is left open, or the address of a scheduler."""
+
+Events = SimpleQueue[Part | int | Future[list[Part]]]
 """Parts, counts of rows newly fitted, and futures that have finished."""
 
 # Opening a file is Python's work, which threads cannot share. A process of its own costs as much
@@ -23,70 +31,77 @@ FILES_PER_PROCESS = 1500
 _SMALL_FILE = 200_000
 
 _PARTS_WAITING = 4
-_PATIENCE = 1.0
+_POLL_SECONDS = 1.0
 """Seconds between looks at things that send no signal, such as the size of a cluster."""
 
 
-class Crew(NamedTuple):
+class Workers(NamedTuple):
     """Workers that are ready for orders.
 
     Attributes:
         submit: starts an order. Its future gives the parts that were not already sent as events.
         size: how many orders can run at once, just now.
         taken: called when a part has been dealt with.
+        result: gives the parts of an order's finished future, or None if it is to be tried again.
     """
 
     submit: Callable[[Order], Future[list[Part]]]
     size: Callable[[], int]
     taken: Callable[[], None] = lambda: None
+    result: Callable[[Order, Future[list[Part]]], list[Part] | None] = lambda _, done: done.result()
 
 
 @contextmanager
 def working(
-    job: Job, tasks: Sequence[Task], orders: Iterator[Order], client: Any
+    job: Job, tasks: Sequence[Task], orders: Iterator[Order], client: Cluster | None
 ) -> Iterator[Iterator[Part | int]]:
     """Yield a stream of parts and of counts of fitted rows. The workers stop when it is left."""
     events: Events = SimpleQueue()
     if not tasks or (client is None and is_small(tasks)):
         yield _counted(part for order in orders for part in job.parts(order))
         return
-    with _local_crew(job, tasks, events) if client is None else _cluster_crew(job, client) as crew:
-        yield _collect(crew, events, orders)
+    if client is None:
+        started = _local_workers(job, tasks, events)
+    else:
+        from fauve.survey.cluster import on_cluster
+
+        started = on_cluster(job, client)
+    with started as workers:
+        yield _collect(workers, events, orders)
 
 
 def _counted(parts: Iterable[Part]) -> Iterator[Part | int]:
     return (event for part in parts for event in (len(part), part))
 
 
-def _collect(crew: Crew, events: Events, orders: Iterator[Order]) -> Iterator[Part | int]:
+def _collect(workers: Workers, events: Events, orders: Iterator[Order]) -> Iterator[Part | int]:
     """Keep every worker supplied, but have few orders out at once, to bound memory."""
-    running = 0
+    running: dict[Future[list[Part]], Order] = {}
+
+    def submit(order: Order) -> None:
+        running[future := workers.submit(order)] = order
+        future.add_done_callback(events.put)
+
     while True:
-        while running <= 2 * crew.size() and (order := next(orders, None)):
-            crew.submit(order).add_done_callback(events.put)
-            running += 1
+        while len(running) <= 2 * workers.size() and (order := next(orders, None)):
+            submit(order)
         if not running:
             return
         with suppress(Empty):
-            event = events.get(timeout=_PATIENCE)
-            if isinstance(event, Future):
-                running -= 1
-                yield from _counted(event.result())
-            else:
+            event = events.get(timeout=_POLL_SECONDS)
+            if not isinstance(event, Future):
                 yield event
                 if isinstance(event, Part):
-                    crew.taken()
+                    workers.taken()
+            elif (parts := workers.result(order := running.pop(event), event)) is None:
+                submit(order)
+            else:
+                yield from _counted(parts)
 
 
-@contextmanager
-def _cluster_crew(job: Job, client: Any) -> Iterator[Crew]:
-    from fauve.survey.cluster import on_cluster
-
-    with on_cluster(job, client) as (submit, size):
-        yield Crew(submit, size)
-
-
-def _local_crew(job: Job, tasks: Sequence[Task], events: Events) -> AbstractContextManager[Crew]:
+def _local_workers(
+    job: Job, tasks: Sequence[Task], events: Events
+) -> AbstractContextManager[Workers]:
     """Return threads, or processes where the files are many."""
     n_files = len({path for task in tasks for path in task.paths})
     n_processes = min(job.fitter.threads, n_files // FILES_PER_PROCESS)
@@ -98,7 +113,7 @@ def _local_crew(job: Job, tasks: Sequence[Task], events: Events) -> AbstractCont
 
 
 @contextmanager
-def _threads(job: Job, n_at_once: int, total: int, events: Events) -> Iterator[Crew]:
+def _threads(job: Job, n_at_once: int, total: int, events: Events) -> Iterator[Workers]:
     n_threads, stopping = job.fitter.threads, threading.Event()
     room = threading.Semaphore(_PARTS_WAITING)
     with_threads = cache(job.with_threads)
@@ -120,7 +135,7 @@ def _threads(job: Job, n_at_once: int, total: int, events: Events) -> Iterator[C
     # The allocator keeps a heap for each thread, so a new reader for each task would cost memory.
     readers = ThreadPoolExecutor(n_at_once, thread_name_prefix="fauve-read")
     try:
-        yield Crew(lambda order: pool.submit(work, order), lambda: n_at_once, room.release)
+        yield Workers(lambda order: pool.submit(work, order), lambda: n_at_once, room.release)
     finally:
         stopping.set()
         room.release(2 * n_threads)
@@ -129,8 +144,8 @@ def _threads(job: Job, n_at_once: int, total: int, events: Events) -> Iterator[C
 
 
 @contextmanager
-def _processes(job: Job, count: int) -> Iterator[Crew]:
+def _processes(job: Job, count: int) -> Iterator[Workers]:
     from fauve.survey.processes import in_processes
 
     with in_processes(job, count) as submit:
-        yield Crew(submit, lambda: count)
+        yield Workers(submit, lambda: count)
