@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 from scipy.linalg import toeplitz
-from scipy.optimize import curve_fit
+from scipy.optimize import curve_fit, least_squares
 
 import fauve
 from benchmarks import nist
@@ -43,7 +43,7 @@ def test_default_settings_match_the_certified_values(data):
     right = [nist.digits(fit.values[0], case.values) >= 6 for fit, case in fits]
     assert sum(right) >= 52
     assert sum(nist.digits(fit.errors[0], case.errors) >= 4 for fit, case in fits) >= 50
-    assert all(ok or fit.flags[0] for ok, (fit, _) in zip(right, fits, strict=True))
+    assert [not fit.flags[0] for fit, _ in fits] == right
 
 
 @pytest.mark.parametrize("error", [None, 0.1, 0.1 + X / 50])
@@ -314,3 +314,55 @@ def test_a_chain_is_as_wide_as_correlated_noise_makes_the_errors(y):
 def test_a_prior_on_one_fit_leaves_the_others_exactly_alone(y):
     both = fit_model(decay, X, [y, y], START, priors={"rate": ([1, np.nan], 0.1)})
     np.testing.assert_array_equal(both.values[1:], fit_model(decay, X, y, START).values)
+
+
+def rotated(xy, peak, x, y, major, minor, angle):
+    dx, dy = xy[0] - x, xy[1] - y
+    along, across = dx * np.cos(angle) + dy * np.sin(angle), dy * np.cos(angle) - dx * np.sin(angle)
+    return peak * np.exp(-0.5 * (along / major) ** 2 - 0.5 * (across / minor) ** 2)
+
+
+@pytest.mark.parametrize("minor", [2.5, 2.5001])
+def test_a_parameter_with_no_effect_at_the_start_does_not_leap(rng, minor):
+    xy, truth = tuple(np.indices((21, 21), float)), [20, 10, 10, 3, 2, 0.6]
+    stamps = rotated(xy, *truth) + rng.standard_normal((100, 21, 21))
+    result = fit_model(rotated, xy, stamps, [15, 9.5, 10.3, 2.5, minor, 0], 1.0)
+    least = [
+        2 * least_squares(lambda p, y=y: (rotated(xy, *p) - y).ravel(), truth, method="lm").cost
+        for y in stamps
+    ]
+    np.testing.assert_allclose(result.chi2, least, rtol=1e-7)
+    assert not result.flags.any()
+    assert np.abs(result["angle"]).max() < 100  # Whole turns are harmless, while digits remain.
+
+
+def test_a_parameter_that_changes_only_the_rounding_stays_where_it_is(y):
+    def turned(x, amplitude, rate, floor, angle):
+        return decay(np.hypot(x * np.cos(angle), x * np.sin(angle)), amplitude, rate, floor)
+
+    result = fit_model(turned, X, y, [*START, 0.3], 0.1)
+    assert (result["angle"], result.flags) == (0.3, Flag.UNCONSTRAINED)
+    np.testing.assert_allclose(
+        result.values[:, :3], fit_model(decay, X, y, START, 0.1).values, 1e-4
+    )
+
+
+def wave(x, amplitude, period, phase):
+    return amplitude * np.sin(2 * np.pi * x / period + phase)
+
+
+@pytest.mark.parametrize("sampling", ["dense", "sparse", "unsorted"])
+def test_without_errors_a_fit_that_leaves_structure_is_flagged(rng, sampling):
+    x = {"dense": np.linspace(0, 100, 200), "sparse": np.arange(0, 100, 1.8)}.get(sampling)
+    x = rng.uniform(0, 100, 200) if x is None else x
+    y = wave(x, 1, 7.3, 0) + 0.1 * rng.standard_normal((20, len(x)))
+    assert fit_model(wave, x, y, [1, 10, 0]).flagged(Flag.POOR_FIT).all()
+    assert not fit_model(wave, x, y, [1, 7.25, 0]).flags.any()
+
+
+@pytest.mark.parametrize("n", [5, 12, 40, 300])
+def test_noise_is_not_taken_for_structure_even_if_uneven_or_wild(rng, n):
+    x = np.linspace(0, 5, n)
+    noises = rng.normal(size=(3000, n)), rng.normal(size=(3000, n)) * np.exp(-2 * x)
+    y = np.vstack([*noises, rng.standard_t(2, (3000, n))])
+    assert np.count_nonzero(fit_model(line, x, y, [0, 0]).flags) <= 1

@@ -24,6 +24,10 @@ _POOR_GAIN = 0.25
 # its bounds.
 _STIFFNESS = 0.1
 
+# One without bounds may leap any distance, as a round source's angle does. That shows in its
+# curvature, which is then this many times what the step assumed.
+_LEAP = 1e4
+
 
 class _Search(NamedTuple):
     """The state of n searches. `system` holds the normal equations at `best`, without priors."""
@@ -172,7 +176,7 @@ def _judge(
             chi2 = np.inf
     # A narrow valley needs far less damping than a search by the normal equations can use.
     least = _FIRST_DAMPING if roots is None or search.damping[i] == 0 else 0.0
-    if not chi2 < search.chi2[i]:
+    if not chi2 < search.chi2[i] or _restrain_leaps(system, i, search, roots, constraints):
         search.damping[i] = max(10 * search.damping[i], least)
         return 0.0
     gain = (search.chi2[i] - chi2) / search.promised[i]
@@ -189,6 +193,31 @@ def _judge(
         if roots is not None:
             roots.steepest[i, j] = max(roots.steepest[i, j], system[j, j])
     return gain
+
+
+@step
+def _restrain_leaps(
+    system: Array, i: int, search: _Search, roots: _Roots | None, constraints: Constraints
+) -> bool:
+    """Tell whether a parameter moved far only because it had next to no effect before the step.
+
+    If so, give it the curvature that it has now, which keeps it still while the others move.
+    """
+    leapt = False
+    for j in range(len(system) - 1):
+        curvature, move = system[j, j], search.trial[i, j] - search.best[i, j]
+        assumed = search.system[i, j, j] if roots is None else roots.steepest[i, j]
+        if (
+            curvature > _LEAP * (assumed + constraints.precision[i, j])
+            and curvature * move**2 > search.chi2[i]
+            and constraints.upper[i, j] - constraints.lower[i, j] == np.inf
+        ):
+            leapt = True
+            if roots is None:
+                search.system[i, j, j] = curvature
+            else:
+                roots.steepest[i, j] = curvature
+    return leapt
 
 
 @step

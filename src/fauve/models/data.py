@@ -26,6 +26,7 @@ class Data:
             or hidden in a user's "own" likelihood.
         correlation: of Gaussian noise. It changes the errors of a fit, but not its weights.
         covariance: (n_pixels, n_pixels) of Gaussian noise, which a fit does weigh by.
+        order: (n or 1, n_pixels) that puts neighbours side by side, if they are not stored so.
     """
 
     values: Array
@@ -33,6 +34,7 @@ class Data:
     noise: Noise
     correlation: Correlation | None = None
     covariance: Array | None = None
+    order: Array | None = None
 
     @classmethod
     def gather(
@@ -74,7 +76,8 @@ class Data:
     def select(self, rows: slice) -> Data:
         """Return some of the data sets."""
         error = self.error[rows] if len(self.error) > 1 else self.error
-        return replace(self, values=self.values[rows], error=error)
+        order = self.order[rows] if self.order is not None and len(self.order) > 1 else self.order
+        return replace(self, values=self.values[rows], error=error, order=order)
 
     def weights(self) -> Array:
         """Return 1 / error in the shape of `error`, and 0 where that is not usable."""

@@ -91,6 +91,8 @@ def fit_model(
     data = Data.gather(
         values, error, noise=noise, mask=mask, correlation=correlation, covariance=covariance
     )
+    if data.noise == "estimated":
+        data = replace(data, order=_rising_order(as_x(x), values))
     n, m = len(values), len(names)
     if start.ndim == 2 and len(start) not in (1, n):
         raise FauveError(f"start has {len(start)} rows, but y has {n}; for several, use starts=")
@@ -176,6 +178,17 @@ def cramer_rao(
     dof = model.n_used - (~constraints.fixed).sum(axis=1)
     arrays = {"fisher": fisher_matrix(model, truth)}
     return Result(names, truth, bound, np.zeros(n), dof, flags, arrays=arrays)
+
+
+def _rising_order(x: object, y: Array) -> Array | None:
+    """Return what sorts (n, n_points) data by x, if x is a number for each point."""
+    if isinstance(x, np.ndarray) and x.dtype.kind in "iuf" and y.ndim == 2:
+        return (
+            np.argsort(np.atleast_2d(x), kind="stable")
+            if x.shape in (y.shape, y.shape[1:])
+            else None
+        )
+    return None
 
 
 def _try_out(

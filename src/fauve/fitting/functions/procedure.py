@@ -21,6 +21,7 @@ from fauve.likelihood.covariance import (
 from fauve.likelihood.model import Constraints, Solution
 from fauve.likelihood.optimisers import Record, check_optimiser, optimise
 from fauve.likelihood.sampling import reshape_chains
+from fauve.likelihood.structure import structure_sigmas
 from fauve.models.data import DataModel
 from fauve.result import ROW_FIELDS, Flag, Result
 
@@ -135,6 +136,8 @@ class Procedure:
             if self.errors == "curvature":
                 factor = np.maximum(variance, np.finfo(float).tiny)[:, None, None]
                 covariance, scatter = covariance * factor, scatter * factor
+            if not model.data.correlation:
+                record.flags[_leaves_structure(model, values, dof)] |= Flag.POOR_FIT
         elif noise != "own":
             record.flags[_is_poor(model, chi2, expected)] |= Flag.POOR_FIT
         if "chain" in record.arrays and covariance is not errors:
@@ -219,6 +222,18 @@ def _is_poor(model: DataModel, chi2: Array, expected: Array) -> Array:
     dof = expected / (correlation.area if correlation else 1)
     ratio = chi2 / expected / (_DEVIANCE_EXCESS if model.data.noise == "poisson" else 1)
     return (expected > 0) & (excess_sigmas(ratio, dof) > _POOR_FIT_SIGMAS)
+
+
+def _leaves_structure(model: DataModel, values: Array, dof: Array) -> Array:
+    """Tell which fits leave residuals that are plainly not white noise, whatever their size."""
+    found, rows = np.zeros(len(dof), bool), np.flatnonzero(np.isfinite(values).all(axis=1))
+    if len(rows):
+        data = model.data.values[rows].reshape(len(rows), -1).astype(float, copy=False)
+        order = np.arange(data.shape[1])[None] if model.data.order is None else model.data.order
+        order = order[rows] if len(order) > 1 else order
+        models = np.ascontiguousarray(model.predict(rows, values[rows]), float)
+        found[rows] = structure_sigmas(data, models, order, dof[rows]) > _POOR_FIT_SIGMAS
+    return found
 
 
 def _model_and_residuals(model: DataModel, values: Array) -> dict[str, Array]:

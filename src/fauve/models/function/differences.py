@@ -21,6 +21,9 @@ _LEEWAY = (100.0, 5.0)
 _LINEAR_SHARE = 1e-4
 _LEAP = 1e4
 
+# A change in the model of under this many times its precision is rounding, and no slope.
+_ROUNDINGS = 16
+
 # NumPy is fastest while a function's temporaries stay in the second-level cache.
 _VALUES_PER_CALL = 32_000
 
@@ -106,6 +109,8 @@ def _difference(
         best = _best_step(steps[i, j], abs(value), norms, epsilon, order)
         if not 1 / _LEEWAY[order - 1] < best / steps[i, j] < _LEEWAY[order - 1]:
             steps[i, j], again[pair] = best, True
+            if norms[1] * abs(a) < _ROUNDINGS * epsilon * norms[0]:
+                out[i, j] = 0
 
 
 @step
