@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from astropy.io import fits
 from astropy.table import Table
 from click.testing import CliRunner
 
@@ -113,3 +114,30 @@ def test_a_companion_without_a_peak_is_found_but_a_halo_is_not_one(rng):
     result = result.select(np.argsort(result["x"]))
     np.testing.assert_allclose(result.values[:, 1:3], [[30, 30], [34.5, 31], [90, 30]], atol=0.1)
     assert result.flagged(Flag.POOR_FIT).tolist() == [False, False, True]
+
+
+@pytest.mark.parametrize("width", [5, 5 / 3600**2])
+def test_a_beam_in_the_wrong_unit_is_named_with_its_remedy(radio, width):
+    for key in ("BMAJ", "BMIN"):
+        fits.setval(radio, key, value=width)
+    outcome = run(radio)
+    assert outcome.exit_code == 1
+    assert all(word in outcome.output for word in ("radio.fits", "BMAJ", "--beam"))
+    assert "2 fits" in run(radio, "--beam", "5,3,120").output
+
+
+@pytest.mark.parametrize("shape", [None, (2.04, 1.53, 0)])
+def test_a_bright_source_that_is_nearly_gaussian_is_clean_and_within_its_errors(rng, shape):
+    xy = pixel_grid((80, 80))
+    source = gaussian(xy, 1, 40.3, 39.8, 2, 1.5)
+    source *= 3000 * (1 + 0.03 * np.cos(np.hypot(xy[0] - 40.3, xy[1] - 39.8)))
+    result = fit_sources(source + rng.standard_normal(source.shape), [[40, 40]], shape=shape)
+    assert result.flags == 0 and result.chi2 > 20 * result.dof
+    assert abs(result["flux"] - source.sum()) < 2 * result["flux_error"] < 0.1 * source.sum()
+
+
+def test_the_brightest_sources_of_a_real_map_are_clean_and_agree_with_aegeans(data):
+    result = fit_sources(data / "images/parkes/1904-66_SIN.fits").select([0, 1])
+    theirs = np.sort(Table.read(data / "images/parkes/1904_comp.fits")["peak_flux"])[:-3:-1]
+    assert not result.flags.any()
+    assert (np.abs(result["amplitude"] - theirs) < result["amplitude_error"]).all()

@@ -10,19 +10,24 @@ from numpy.typing import ArrayLike
 from fauve.errors import FauveError, FileError
 from fauve.imaging.coordinates import add_sky_columns, read_positions
 from fauve.imaging.detection import cut, detect, measure_sky, nearest_pixels
+from fauve.imaging.groups import radius
 from fauve.imaging.image import Image, read_image
 from fauve.imaging.passes import fit_at, fit_peaks
 from fauve.imaging.scene import Scene
 from fauve.kernels.jit import Array
 from fauve.kernels.parallel import count_threads, one_blas_thread
 from fauve.models.data import as_numbers
-from fauve.models.gaussian.beam import as_ellipse, beam_correlation
+from fauve.models.gaussian.beam import WIDEST_BEAM, as_ellipse, beam_correlation
 from fauve.models.gaussian.shapes import FWHM_PER_SIGMA, lecture_shape
 from fauve.result import Flag, Result
 
 _LEAST_BOX, _BEAMS_IN_BOX, _SMALLEST_BOX = 64, 15, 8
-_LEAST_SIGMA = 0.8
+_LEAST_SIGMA, _NARROWEST_BEAM = 0.8, 0.2
 _LOWEST_THRESHOLD = 2
+
+# No real beam is a Gaussian, and a bright source shows it. This misfit is about 2% of the peak, as
+# the rms over a stamp. Within both limits a source gets wider errors, and no flag.
+_MOST_MISFIT, _MOST_WINGS = 0.12, 0.1
 
 
 def fit_sources(
@@ -67,6 +72,8 @@ def fit_sources(
         meta["image"], image = str(image), read_image(image, hdu=hdu, plane=plane)
     elif not isinstance(image, Image):
         image = Image(np.squeeze(as_numbers(image, "the image")).astype(float))
+    if beam is None and image.beam:
+        _check_stated_beam(image.beam[0], image.values.shape, str(meta.get("image", "the image")))
     beam = image.beam if beam is None else as_ellipse(beam, "the beam")
     box = max(_LEAST_BOX, round(_BEAMS_IN_BOX * (beam[0] if beam else 0))) if box is None else box
     _check(image, error, threshold, box, forced and positions is None)
@@ -104,6 +111,15 @@ def _check(image: Image, error: Any, threshold: float, box: int, forced_nowhere:
         raise FauveError("a forced fit needs somewhere to hold the sources; give positions")
 
 
+def _check_stated_beam(width: float, shape: tuple[int, ...], source: str) -> None:
+    if not _NARROWEST_BEAM <= width <= min(WIDEST_BEAM, max(shape)):
+        raise FileError(
+            source,
+            f"BMAJ makes the beam {width:,.5g} pixels wide, so it may not be in degrees as it "
+            "should be; mend it, or give the beam in pixels (--beam)",
+        )
+
+
 def _held_shape(shape: Any, beam: Any) -> tuple[float, float, float] | None:
     if shape is None:
         return None
@@ -134,21 +150,43 @@ def _finish(result: Result, anchors: Array, scene: Scene) -> Result:
     """Restore the background, apply the user's threshold, and widen the errors of poor fits."""
     sky = scene.sky
     x, y = nearest_pixels(sky.noise, anchors)
+    misfit, wings = _misfit(result, sky.noise[y, x])
     result.values[:, 6] += sky.background[y, x]
     flags = result.flags & ~np.int32(Flag.NOT_DETECTED)
     flags[result.columns["significance"] < scene.threshold] |= Flag.NOT_DETECTED
     # A centre in a blank region has been extrapolated from one wing.
     centres = np.rint(np.nan_to_num(result.values[:, 1:3])).astype(int)
     flags[np.isnan(cut(sky.excess, *centres.T)) & np.isfinite(result.chi2)] |= Flag.AT_EDGE
-    excess = np.where(result.flagged(Flag.POOR_FIT), result.chi2 / np.maximum(result.dof, 1), 1)
+    poor = result.flagged(Flag.POOR_FIT)
+    excess = np.where(poor, result.chi2 / np.maximum(result.dof, 1), 1)
+    covariance = result.covariance * excess[:, None, None]
+    nearly_gaussian = poor & (misfit < _MOST_MISFIT) & (wings < _MOST_WINGS)
+    flags[nearly_gaussian] &= ~Flag.POOR_FIT
+    # A misfit of shape does not average down over the pixels, as noise does.
+    share = np.where(nearly_gaussian, np.hypot(misfit / 2, wings), 0)
+    for j in (0, 3, 4):
+        covariance[:, j, j] += (share * result.values[:, j]) ** 2 * (covariance[:, j, j] > 0)
+    flux, error = result.columns["flux"], result.columns["flux_error"]
     columns = {
-        "flux_error": result.columns["flux_error"] * np.sqrt(excess),
+        "flux_error": np.hypot(error * np.sqrt(excess), share * flux),
         "noise": sky.noise[y, x],
     }
-    covariance = result.covariance * excess[:, None, None]
     return replace(
         result, covariance=covariance, flags=flags, columns={**result.columns, **columns}
     )
+
+
+def _misfit(result: Result, noise: Array) -> tuple[Array, Array]:
+    """Return two measures of how far each source is from a Gaussian, as shares of itself.
+
+    They are the norm of its residuals beyond the noise, and the flux that its stamp's background
+    took up, above the sky's.
+    """
+    amplitude, _, _, major, minor, _, background = result.values.T
+    with np.errstate(divide="ignore", invalid="ignore"):
+        power = np.pi * major * minor * (amplitude / noise) ** 2
+        misfit = np.sqrt(np.maximum(result.chi2 - result.dof, 0) / power)
+        return misfit, np.abs(background * np.pi * radius(major) ** 2 / result.columns["flux"])
 
 
 def _in_units(result: Result, image: Image, beam: Any) -> Result:

@@ -13,7 +13,7 @@ BEAM_NOISES = {"beam": 1.0, "smoothed": 2**0.5}
 """The width of the noise's autocorrelation, in beams, for each meaning of "beam-correlated"."""
 
 # Wider beams want an image with larger pixels, and are most likely in the wrong units.
-_WIDEST_BEAM = 200
+WIDEST_BEAM = 200
 
 
 def as_ellipse(given: Any, what: str) -> tuple[Any, Any, Any]:
@@ -42,7 +42,7 @@ def beam_correlation(beam: Any, beam_noise: str = "beam") -> Correlation:
             interferometer image, or "smoothed" if white noise was smoothed by the beam.
     """
     major, minor, angle = as_ellipse(beam, "the beam")
-    if np.size(major + minor + angle) > 1 or major > _WIDEST_BEAM:
-        raise FauveError(f"give one beam for all stamps, at most {_WIDEST_BEAM} pixels wide")
+    if np.size(major + minor + angle) > 1 or major > WIDEST_BEAM:
+        raise FauveError(f"give one beam for all stamps, at most {WIDEST_BEAM} pixels wide")
     scale = correlation_width(1, beam_noise)
     return Correlation.gaussian(second_moments(scale * major, scale * minor, angle))
