@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fauve import Grid, read_grid, write_grid
+from fauve import FauveError, Grid, read_grid, write_grid
 from fauve.formats.ferre.namelist import read_namelist
 from fauve.formats.ferre.rows import RowReader, write_rows
 
@@ -74,7 +74,32 @@ def test_a_namelist_may_take_any_form_that_fortran_allows():
         0.5,
         150,
     ]
-    assert keys["COMMENTS1"] == [] and keys.one("LAST", int) == 1 and file.read().strip() == b"rest"
+    assert (
+        keys.many("COMMENTS1", str) == []
+        and keys.one("LAST", int) == 1
+        and file.read().strip() == b"rest"
+    )
+
+
+def test_values_may_run_on_from_an_index():
+    keys = read_namelist(io.BytesIO(b"$LISTA a(3)=7 8, A(1)=5 6 b='(1)=/'\r\n$END"), "LISTA")
+    assert keys == {"A": [5, 6, 7, 8], "B": ["(1)=/"]}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a = 999999999*1 /", "over 10,000 values"),
+        ("a(999999999) = 1 /", "over 10,000 values"),
+        ("a = 'open /\n", "no closing /"),
+        ("a(x) = 1 /", "not valid Fortran"),
+        ("a = 1\n" * 10**5, "no closing /"),
+    ],
+    ids=range(5),
+)
+def test_a_broken_namelist_is_refused(text, message):
+    with pytest.raises(FauveError, match=message):
+        read_namelist(io.BytesIO(f"&LISTA {text}".encode()), "LISTA")
 
 
 @given(st.lists(st.floats(-1e90, 1e90).filter(lambda v: v == 0 or abs(v) > 1e-90), min_size=1))
