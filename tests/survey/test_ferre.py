@@ -187,6 +187,62 @@ def test_a_gaussian_line_spread_function_is_honoured(job, kind, shape):
     job.agree(0.5, LSF=kind, LSFFILE="'a.lsf'")
 
 
+@pytest.mark.parametrize("kind", [1, 2])
+@pytest.mark.parametrize("own_wavelengths", [False, True])
+def test_mforce_adds_to_the_model_as_ferre_does(job, kind, own_wavelengths):
+    wavelength = np.tile(WAVELENGTH[20:-20], (N, 1)) if own_wavelengths else WAVELENGTH
+    width = np.shape(wavelength)[-1]
+    error = np.tile(np.linspace(0.5, 2, width), (N, 1))
+    flux = models(job.truth, wavelength) + error * job.noise[:, :width]
+    job.save(frd=flux + np.linspace(-0.2, 3, N)[:, None], err=NOISE * error, wav=wavelength)
+    keys = {"WINTER": 2, "WFILE": "'a.wav'", "NLAMBDA": width} if own_wavelengths else {}
+    ours, theirs = job.fauve(MFORCE=kind, **keys), job.ferre(MFORCE=kind, **keys)
+    # With a median, chi-square has narrow minima far apart, and either program may miss the lowest.
+    same = np.abs(theirs["opf"][:, 7] - ours["opf"][:, 7]) < 0.0015
+    assert same.sum() >= (N if kind == 1 else N - 2)
+    ours, theirs = ({name: rows[same] for name, rows in each.items()} for each in (ours, theirs))
+    assert (np.abs(ours["opf"] - theirs["opf"])[:, 1:3] < 0.2 * ours["opf"][:, 3:5]).all()
+    assert np.median(ours["opf"][:, 3] / theirs["opf"][:, 3]) == pytest.approx(1, abs=0.03)
+    np.testing.assert_allclose(ours["mdl"], theirs["mdl"], atol=1e-3)
+
+
+def test_mforce_holds_fixed_parameters_and_leaves_out_missing_flux(job):
+    flux = models(job.truth) + job.noise + 0.3
+    flux[:, :40], flux[1] = 0, 0
+    job.save(frd=flux)
+    found = np.delete(opf := job.fauve(MFORCE=1, NOV=1, INDV=2)["opf"], 1, axis=0)
+    truth = np.delete(job.truth, 1, axis=0)
+    assert opf[1, 1] == -999.999 and (found[:, 1] == truth[:, 0]).all()
+    assert np.abs((found[:, 2] - truth[:, 1]) / found[:, 4]).max() < 3.5
+
+
+@pytest.mark.parametrize(("kind", "gap"), [(1, 20), (-1, 20), (-1, -10)])
+def test_with_their_own_wavelengths_spectra_have_a_continuum_for_each_grid(job, kind, gap):
+    nodes, keys, arms = job.grid.parameters, {"CONT": kind, "NCONT": 1, "NLAMBDA": 260}, []
+    for i, axis in enumerate((WAVELENGTH[:150], WAVELENGTH[150:] + gap), 1):
+        write_grid(Grid(nodes, models(nodes, axis), wavelength=axis), job.folder / f"{i}.dat")
+        keys[f"SYNTHFILE({i})"] = f"'{i}.dat'"
+        arms.append(axis[10:-10])
+    # The arms meet at another pixel in each row.
+    wavelength = np.array(
+        [
+            np.r_[arms[0][k:], arms[1], arms[1][-1] + 0.2 * np.arange(1, k + 1)]
+            for k in np.arange(N) % 4
+        ]
+    )
+    red = np.arange(260) >= 130 - np.arange(N)[:, None] % 4
+    level = np.where(red, 300, 1000) * np.linspace(0.9, 1.1, 260)
+    flux = (models(job.truth, wavelength) + job.noise[:, :260]) * level
+    job.save(wav=wavelength, frd=flux, err=NOISE * level)
+    keys |= {"WINTER": 2, "WFILE": "'a.wav'"}
+    found = job.fauve(**keys)
+    assert 0.7 < ((found["opf"][:, 1:3] - job.truth) / found["opf"][:, 3:5]).std() < 1.3
+    assert np.abs(found["opf"][:, 7]).max() < 0.15
+    if gap > 0:
+        ours, theirs = job.agree(1, **keys)
+        np.testing.assert_allclose(ours["mdl"], theirs["mdl"], rtol=0.02)
+
+
 def test_with_nothing_free_the_models_are_interpolated(job):
     ours, theirs = job.fauve(NOV=0), job.ferre(NOV=0)
     assert list(ours) == ["mdl"]
@@ -250,6 +306,7 @@ def test_a_catalogue_of_no_known_format_is_refused_before_anything_is_written(jo
     ("keys", "message"),
     [
         ({"NTIE": 1, "LSF": 1}, r"not honoured: NTIE \(.*\); LSF"),
+        ({"MFORCE": 1, "CONT": -1}, "not honoured: MFORCE"),
         ({"NDIM": 3}, "mend NDIM"),
         ({"ERFILE": None}, "ERFILE is missing"),
         ({"ERFILE": "'none.err'"}, r"none\.err: No such file"),

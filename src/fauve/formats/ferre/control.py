@@ -48,6 +48,11 @@ class Control:
     def integer(self, key: str, default: int = 0) -> int:
         return self.keys.one(key, int, default)
 
+    @property
+    def normalises(self) -> bool:
+        """Whether the data and the models are each divided by their continuum."""
+        return _normalises(self.keys)
+
     def real(self, key: str, default: float) -> float:
         return self.keys.one(key, float, default)
 
@@ -78,6 +83,10 @@ def _refuse_other_models(keys: Namelist) -> None:
             keys.one("LSF", int, 0) not in (0, *_GAUSSIAN_LSF),
             "use a Gaussian: 3, 4, 13 or 14",
         ),
+        "MFORCE": (
+            keys.one("MFORCE", int, 0) > 0 and keys.one("CONT", int) and not _normalises(keys),
+            "with this CONT, leave it out",
+        ),
         "FIXFILE": (any(keys.many("FIXFILE", str)), "apply the corrections to the grid"),
         "FFORMAT": (keys.one("FFORMAT", int), "give plain lines of flux"),
         "PCACHI": (projected, "give spectra in flux, not as projections"),
@@ -86,6 +95,10 @@ def _refuse_other_models(keys: Namelist) -> None:
         raise FauveError(
             f"the result would depend on keys that are not honoured: {'; '.join(found)}"
         )
+
+
+def _normalises(keys: Namelist) -> bool:
+    return bool(keys.one("CONT", int, 0) > 0 and keys.one("OBSCONT", int, 1))
 
 
 def _file_names(keys: Namelist, fitting: bool) -> dict[str, str]:
@@ -126,4 +139,9 @@ def _notes(keys: Namelist) -> list[str]:
     groups["fauve does not know of it"] = [key for key in keys if key not in known]
     if abs(keys.one("CONT", int, 0)) > 1:
         groups["a polynomial of like freedom is fitted in each arm instead"] = ["CONT"]
-    return [f"{', '.join(names)}: not honoured; {why}" for why, names in groups.items() if names]
+    if keys.one("MFORCE", int, 0) > 0 and _normalises(keys):
+        groups["the continuum already gives the model the level of the data"] = ["MFORCE"]
+    notes = [f"{', '.join(names)}: not honoured; {why}" for why, names in groups.items() if names]
+    if keys.one("MFORCE", int, 0) > 1 and not _normalises(keys):
+        notes.append("MFORCE: noise biases the median, and so the fit, as in FERRE; prefer 1")
+    return notes

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from fauve.errors import FauveError, FileError
+from fauve.formats.ferre.arms import arrange, is_within, placed
 from fauve.formats.ferre.control import Control
 from fauve.formats.ferre.library import Library
 from fauve.formats.ferre.objects import first_width, read_ipf, read_together
+from fauve.grid import Grid
 from fauve.grid.compression import TOLERANCE
 from fauve.kernels.jit import Array
 from fauve.spectra import Spectra
@@ -33,17 +35,24 @@ class Batch:
         points: (n, d) parameters from PFILE.
         weight: (n,) the sum of the pixels' weights, where a full one is 1.
         snr: (n,) the median of flux over error.
-        order: how to put pixels back in the order of the files, if they were not rising.
+        present: (n, pixels) true where there is flux and a model, whatever the weight.
+        places: (n, the files' pixels) where each is in `spectra`, if they had to be rearranged.
     """
 
     spectra: Spectra
     points: Array
     weight: Array
     snr: Array
-    order: Array | None
+    present: Array
+    places: Array | None
 
     def in_file_order(self, rows: Array) -> Array:
-        return rows if self.order is None else np.take_along_axis(rows, self.order, axis=1)
+        return rows if self.places is None else np.take_along_axis(rows, self.places, axis=1)
+
+    @property
+    def n_pixels(self) -> int:
+        """The number on a line of the files."""
+        return self.spectra.n_pixels if self.places is None else self.places.shape[1]
 
 
 class Inputs:
@@ -54,12 +63,14 @@ class Inputs:
         self._library = Library(control.grids, binary=bool(control.integer("F_FORMAT")))
         segments = self._library.segments
         self.has_photometry = any(segment.resolution == 0 for segment in segments)
+        self.n_segments = len(segments)
         self._n_models_pixels = sum(segment.n_pixels for segment in segments)
         tolerance = TOLERANCE if control.free else _INTERPOLATION_TOLERANCE
         if "WFILE" in control.files:
             if any(segment.wavelength is None for segment in segments):
                 raise FauveError("WINTER needs wavelengths in every header of the grid; give WAVE")
-            self.grid = self._library.grid(tolerance, as_unsmoothed="LSFFILE" in control.files)
+            # Whatever RESOLUTION says, FERRE smooths by LSFFILE and by nothing else.
+            self.grid = self._library.grid(tolerance, smoothed="LSFFILE" not in control.files)
             self.arms: tuple[int, ...] = (self._own_width(),)
         else:
             axis = _FIRST_PIXEL + np.arange(self._n_models_pixels)
@@ -119,14 +130,12 @@ class Inputs:
         ids = self._ids[rows]
         flux = arrays["FFILE"] if "FFILE" in arrays else np.ones((len(ids), sum(self.arms)))
         error = arrays["ERFILE"] if "ERFILE" in arrays else self._uniform_error(flux)
-        wavelength, order = self.grid.wavelength, None
-        usable = (flux > 0) & (flux >= self._control.real("YCUTOFF", 0))
+        wavelength, present = self.grid.wavelength, flux > 0
         if "WFILE" in arrays:
             wavelength = np.where(arrays["WFILE"] > 0, arrays["WFILE"], np.nan)
-            usable &= self._is_modelled(wavelength)
-            if not (np.diff(wavelength) >= 0).all():
-                order = np.argsort(np.argsort(wavelength, kind="stable"))
             wavelength = wavelength[0] if (wavelength == wavelength[0]).all() else wavelength
+            present &= is_within(wavelength, self._spans).any(axis=0)
+        usable = present & (flux >= self._control.real("YCUTOFF", 0))
         with np.errstate(divide="ignore", invalid="ignore"):
             snr = _median(
                 np.where((error > 0) & np.isfinite(flux), flux / error, 0).astype(np.float32)
@@ -137,37 +146,40 @@ class Inputs:
                 if self._control.integer("WINTER") == 1:
                     weights = self._on_data(weights, wavelength)
                 weight, error = usable * weights, error / np.sqrt(weights)
+        fwhm = self._fwhm(arrays["LSFFILE"], wavelength) if "LSFFILE" in arrays else None
+        arms, places = self.arms, None
+        if "WFILE" in arrays:
+            # Each of the grid's segments has a continuum of its own, and so needs an arm.
+            spans = self._spans if self._control.integer("CONT") else self._spans[:1]
+            arms, places = arrange(np.atleast_2d(wavelength), spans)
+        if places is not None:
+            move = partial(placed, places=places, width=sum(arms))
+            flux, error, usable, present = map(move, (flux, error, usable, present))
+            wavelength, fwhm = move(wavelength), None if fwhm is None else move(fwhm)
         spectra = Spectra(
             flux,
             np.broadcast_to(error, flux.shape),
             wavelength=wavelength,
             medium=self.grid.medium,
-            fwhm=self._fwhm(arrays["LSFFILE"], wavelength) if "LSFFILE" in arrays else None,
+            fwhm=fwhm,
             mask=~usable,
             ids=ids,
-            arms=self.arms,
+            arms=arms,
         )
-        return Batch(spectra, self._points[rows], weight.sum(axis=1), snr, order)
+        return Batch(spectra, self._points[rows], weight.sum(axis=1), snr, present, places)
 
     def _uniform_error(self, flux: Array) -> Array:
         """FERRE takes SNR to hold at the grid's mean flux, which suits only data on its scale."""
-        level = self._mean_flux
-        if (
-            self.grid.is_absolute
-            or self._control.integer("CONT")
-            or self._control.integer("MFORCE")
-        ):
+        level: Array | float = mean_flux(self.grid)
+        if self.grid.is_absolute or self._control.integer("CONT"):
             level = _median(np.nan_to_num(flux))[:, None]
-        return level / self._control.real("SNR", 1)
+        return np.broadcast_to(level / self._control.real("SNR", 1), flux.shape)
 
     @cached_property
-    def _mean_flux(self) -> Any:
-        factors = self.grid.factors
-        return np.mean(factors.scale * (factors.coefficients @ factors.components.mean(axis=1)))
-
-    def _is_modelled(self, wavelength: Array) -> Array:
+    def _spans(self) -> Array:
+        """(segments, 2) the lowest and highest wavelength of each."""
         axes: list[Any] = [segment.wavelength for segment in self._library.segments]
-        return np.any([(wavelength >= a.min()) & (wavelength <= a.max()) for a in axes], axis=0)
+        return np.array([(axis.min(), axis.max()) for axis in axes])
 
     def _on_data(self, values: Array, wavelength: Array) -> Array:
         """Move (1 or n, the grid's pixels) values to the data's wavelengths."""
@@ -190,6 +202,12 @@ class Inputs:
             axes: list[Any] = [segment.wavelength for segment in self._library.segments]
             steps = np.abs(np.concatenate([np.gradient(axis) for axis in axes]))
         return self._on_data(pixels * steps, wavelength)
+
+
+def mean_flux(grid: Grid) -> float:
+    """Return the mean over all the models and pixels."""
+    factors = grid.factors
+    return float(np.mean(factors.scale * (factors.coefficients @ factors.components.mean(axis=1))))
 
 
 def _median(rows: Array) -> Array:

@@ -149,7 +149,7 @@ def _names(axes: Namelist) -> list[str]:
         raise FauveError(f"N_OF_DIM is {size}; give 1 to 20")
     names: list[str] = []
     for i, label in enumerate((axes.get("LABEL", []) + [None] * size)[:size]):
-        name = "_".join(re.findall(r"[a-z0-9]+", (label or "").lower())) or f"p{i + 1}"
+        name = "_".join(re.findall(r"[a-z0-9]+", str(label or "").lower())) or f"p{i + 1}"
         name = _USUAL_NAMES.get(name, name)
         names.append(f"{name}_{i + 1}" if name in names else name)
     return names
@@ -180,8 +180,11 @@ class Library:
                 raise FauveError(f"{other.path} and {first.path} have different axes; use one set")
         self.segments = [s for file in self._files for s in file.segments if s.n_pixels]
 
-    def grid(self, tolerance: float = TOLERANCE, *, as_unsmoothed: bool = False) -> Grid:
-        """Return the spectra on their wavelengths. Where arms overlap, each keeps its half."""
+    def grid(self, tolerance: float = TOLERANCE, *, smoothed: bool | None = None) -> Grid:
+        """Return the spectra on their wavelengths. Where arms overlap, each keeps its half.
+
+        `smoothed` overrides what the headers say about whether the models have been smoothed.
+        """
         spectral = [segment for segment in self.segments if segment.wavelength is not None]
         if not spectral:
             return self._grid(np.vstack(list(self._models())), tolerance)
@@ -191,7 +194,7 @@ class Library:
         kept = np.flatnonzero(np.isfinite(wavelength))
         sizes = [segment.n_pixels for segment in self.segments]
         powers = np.repeat([s.resolution or UNSMOOTHED for s in self.segments], sizes)[kept]
-        smoothed = powers.min() < UNSMOOTHED and not as_unsmoothed
+        smoothed = powers.min() < UNSMOOTHED if smoothed is None else smoothed
         with one_blas_thread():
             factors = compress((rows[:, kept] for rows in self._models()), tolerance)
         resolution = (powers if np.ptp(powers) else powers[0]) if smoothed else None

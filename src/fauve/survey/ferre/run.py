@@ -1,4 +1,4 @@
-"""Run the job that a FERRE control file describes, and write FERRE's files."""
+"""`run_ferre`: fit or interpolate a batch at a time, and write each of FERRE's outputs."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -21,6 +21,7 @@ from fauve.formats.ferre.rows import write_rows
 from fauve.kernels.jit import Array
 from fauve.result import Flag, Result
 from fauve.spectra import Spectra
+from fauve.survey.ferre.mforce import fit_levelled
 
 
 @dataclass(frozen=True)
@@ -88,10 +89,9 @@ def _continuum(control: Control, inputs: Inputs) -> int | None:
     if kind == 2:
         size -= 1
     elif kind == 3:
-        size = max(inputs.arms) // max(size, 1)
-    if not kind:
-        return 0 if control.integer("MFORCE") else None
-    return int(np.clip(size, 0, MOST_DEGREE))
+        longest = max(inputs.arms) // (inputs.n_segments if "WFILE" in control.files else 1)
+        size = longest // max(size, 1)
+    return int(np.clip(size, 0, MOST_DEGREE)) if kind else None
 
 
 def _inside(fitter: Fitter, points: Array, axes: list[int]) -> tuple[Array, Array]:
@@ -113,7 +113,10 @@ def _fit(fitter: Fitter, batch: Batch, control: Control, files: dict[str, IO[byt
     held = [axis for axis in range(len(names)) if axis not in control.free]
     points, outside = _inside(fitter, batch.points, held)
     fixed = {names[axis]: points[:, axis] for axis in held}
-    result = fitter.replace(fixed=fixed).fit(batch.spectra)
+    if (mforce := control.integer("MFORCE")) > 0 and not control.integer("CONT"):
+        result = fit_levelled(fitter, batch, fixed, median=mforce > 1)
+    else:
+        result = fitter.replace(fixed=fixed).fit(batch.spectra)
     result.values[outside] = result.covariance[outside] = result.chi2[outside] = np.nan
     result.flags[outside] |= Flag.AT_EDGE
     with_covariance = bool(control.integer("COVPRINT"))
@@ -122,7 +125,7 @@ def _fit(fitter: Fitter, batch: Batch, control: Control, files: dict[str, IO[byt
     if len(files) > 1:
         failed = np.isnan(result.values[:, :1])
         model, flux = np.nan_to_num(result.arrays["model"], copy=False), batch.spectra.flux
-        if control.integer("CONT") > 0 and control.integer("OBSCONT", 1):
+        if control.normalises:
             level = _smooth_level(model, batch.spectra, fitter.settings["continuum"])
             model, flux = model / level, flux / level
         for key, rows in (("OFFILE", np.where(failed, FAILED, model)), ("SFFILE", flux)):
@@ -133,19 +136,19 @@ def _fit(fitter: Fitter, batch: Batch, control: Control, files: dict[str, IO[byt
 
 def _opf_numbers(result: Result, batch: Batch, n_free: int, with_covariance: bool) -> Array:
     """Return the parameters, errors, photometric weight, S/N, log chi-square and covariance."""
-    n_pixels = batch.spectra.n_pixels
+    n_pixels, d = batch.n_pixels, batch.points.shape[1]
     with np.errstate(divide="ignore", invalid="ignore"):
         # FERRE scales the weights up to make good the pixels that it leaves out.
         reduced = result.chi2 * n_pixels / batch.weight / (n_pixels - n_free + 1)
         columns = [
-            result.values,
-            result.errors,
+            result.values[:, :d],
+            result.errors[:, :d],
             np.zeros(len(result)),
             batch.snr,
             np.log10(reduced),
         ]
     if with_covariance:
-        columns.append(result.covariance.reshape(len(result), -1))
+        columns.append(result.covariance[:, :d, :d].reshape(len(result), -1))
     return np.column_stack(columns)
 
 
