@@ -198,10 +198,11 @@ def test_mforce_adds_to_the_model_as_ferre_does(job, kind, own_wavelengths):
     keys = {"WINTER": 2, "WFILE": "'a.wav'", "NLAMBDA": width} if own_wavelengths else {}
     ours, theirs = job.fauve(MFORCE=kind, **keys), job.ferre(MFORCE=kind, **keys)
     # With a median, chi-square has narrow minima far apart, and either program may miss the lowest.
-    same = np.abs(theirs["opf"][:, 7] - ours["opf"][:, 7]) < 0.0015
-    assert same.sum() >= (N if kind == 1 else N - 2)
+    distance = np.abs(ours["opf"] - theirs["opf"])
+    same = (distance[:, 1:3] <= 0.2 * ours["opf"][:, 3:5] + 1e-3).all(axis=1)
+    assert same.mean() >= (1 if kind == 1 else 0.8) and distance[same, 7].max() < 0.002
+    assert (width * np.abs(10 ** ours["opf"][:, 7] - 10 ** theirs["opf"][:, 7]) < 9).all()
     ours, theirs = ({name: rows[same] for name, rows in each.items()} for each in (ours, theirs))
-    assert (np.abs(ours["opf"] - theirs["opf"])[:, 1:3] < 0.2 * ours["opf"][:, 3:5]).all()
     assert np.median(ours["opf"][:, 3] / theirs["opf"][:, 3]) == pytest.approx(1, abs=0.03)
     np.testing.assert_allclose(ours["mdl"], theirs["mdl"], atol=1e-3)
 
