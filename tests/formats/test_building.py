@@ -1,11 +1,14 @@
+import lzma
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pytest
 from astropy.io import fits
+from astropy.table import Table
 
-from fauve import FauveError, build_grid, read_grid
+from fauve import FauveError, build_grid, fit, read_grid, read_spectra
+from fauve.formats.building.atlases import named_parameters
 from fauve.formats.building.labels import Pattern
 from fauve.spectra.wavelengths import FWHM_PER_SIGMA
 
@@ -146,3 +149,88 @@ def test_the_white_dwarf_folder_gives_the_models_of_the_reference_grid(data):
     ):
         ratio = np.interp(reference.wavelength[inside], grid.wavelength, ours) / theirs[inside]
         assert np.std(ratio / np.median(ratio)) < 1e-3
+
+
+def test_errors_and_notes_on_quality_in_a_table_never_become_axes(write, rng):
+    teff, logg = np.transpose(NODES)
+    table = {"file": [f"t{t}_g{100 * g:.0f}.txt" for t, g in NODES], "teff": teff, "logg": logg}
+    extras = "teff_error", "e_logg", "sigma_teff", "logg_max", "snr", "S/N", "err_feh", "Unnamed: 0"
+    table |= {name: rng.uniform(size=6) for name in extras}
+    check(build_grid(write(), medium="air", table=table), 0)
+
+
+def fortran(value):
+    return f"{value:12.5E}".replace("E", "D")
+
+
+@pytest.mark.parametrize(("suffix", "opener"), [("7", open), ("7.xz", lzma.open), ("txt", open)])
+def test_lyons_files_are_sorted_and_their_logarithms_undone(tmp_path, rng, suffix, opener):
+    for teff, logg in NODES:
+        wavelength = rng.permutation(EVEN)
+        logarithm = np.log10(model(wavelength, teff, logg))
+        name = f"lte{teff / 100:05.1f}-{logg}-0.0a+0.0.BT-Settl.spec.{suffix}"
+        with opener(tmp_path / name, "wt") as file:
+            for at, value in zip(wavelength, logarithm.round(9), strict=True):
+                print(
+                    f"{at:13.3f}{fortran(value)}{fortran(-1)} 2600 Fe I"[: rng.integers(37, 50)],
+                    file=file,
+                )
+    grid = build_grid(tmp_path)
+    assert grid.medium == "vacuum" and grid.parameters.tolist() == list(map(list, NODES))
+    expected = [model(EVEN, *node) for node in NODES]
+    np.testing.assert_allclose(1e8 * grid.factors.expand(), expected, atol=3e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("lte052.5-4.5-0.5a+0.2.BT-Settl.spec.7.xz", [5250, 4.5, -0.5, 0.2]),
+        ("lte030+0.5+0.3.BT-Settl.7.bz2", [3000, -0.5, 0.3, 0]),
+        ("ckm15_12000.fits", [12000, -1.5]),
+        ("lte05000-4.50-0.0.PHOENIX-ACES-AGSS-COND-2011-HiRes.fits", []),
+    ],
+)
+def test_the_names_of_published_libraries_give_their_parameters(name, values):
+    assert list(named_parameters(Path(name)).values()) == values
+
+
+def test_a_cdbs_table_has_a_model_for_each_gravity_that_is_not_zeros(tmp_path):
+    for teff in (5000, 5500, 6000):
+        columns = {f"g{10 * logg:.0f}": model(EVEN, teff, logg) for logg in (4.0, 4.5)}
+        table = fits.table_to_hdu(Table({"WAVELENGTH": EVEN, "g00": 0 * EVEN, **columns}))
+        table.header.update(TUNIT1="ANGSTROMS", TEFF=teff, LOG_Z=0.0)
+        table.writeto(tmp_path / f"ckp00_{teff}.fits")
+    Table({"INDEX": ["5000,0.0,4.0"]}).write(tmp_path / "catalog.fits")
+    (tmp_path / "AA_README").write_text("The atlas")
+    check(build_grid(tmp_path), 0)
+    check(build_grid(tmp_path, pattern="ckp00_{teff}"), 0)
+
+
+def test_phoenixs_other_layouts_carry_their_own_wavelengths(tmp_path):
+    wavelength = 4980 * np.exp(4e-6 * np.arange(2000))
+    axis = {"CRVAL1": np.log(4980), "CDELT1": 4e-6, "CRPIX1": 1, "CTYPE1": "AWAV-LOG"}
+    for teff, logg in NODES:
+        keys, flux = {"PHXTEFF": teff, "PHXLOGG": logg}, model(wavelength, teff, logg)
+        fits.writeto(tmp_path / f"medium{teff}{logg}.fits", flux, fits.Header(keys | axis))
+        table = fits.table_to_hdu(
+            Table({"Wavelength": wavelength / 1e4, "Flux": flux, "BBFlux": flux + 1})
+        )
+        table.header.update(keys, TUNIT1="micron")
+        table.writeto(tmp_path / f"lte{teff / 100:05.1f}-{logg}-0.0a+0.0.BT-Settl.spec.fits.gz")
+    for files, medium in (("medium*", "air"), ("lte*", "vacuum")):
+        check(grid := build_grid(tmp_path / files), 0)
+        assert grid.medium == medium
+
+
+@pytest.mark.parametrize("library", ["btsettl_models", "kurucz_models"])
+def test_a_star_is_found_with_a_published_library(data, library):
+    grid = build_grid(data / "hard" / library, model_resolution=11500)
+    star = read_spectra(data / "hard" / "btsettl_star.txt", medium="vacuum", resolution=11500)
+    result = fit(grid, star)
+    assert grid.parameters.shape == (9, 2) and result.flags == 0
+    assert (np.abs(result.values[0] - [5300, 3.9, 0]) < 3 * result.errors[0]).all()
+
+
+def test_intensities_at_several_angles_are_refused_as_such(data):
+    with pytest.raises(FauveError, match=r"m5000\.fits: this holds intensities at 3 angles"):
+        build_grid(data / "hard" / "intensity_models")

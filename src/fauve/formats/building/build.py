@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from fauve.errors import FauveError
-from fauve.formats.building import labels
-from fauve.formats.building.models import ModelReader, is_phoenix_axis
+from fauve.formats.building import atlases, labels
+from fauve.formats.building.models import ModelReader
 from fauve.formats.building.pixels import Pixels
 from fauve.formats.failures import blaming
 from fauve.formats.options import ReadOptions
@@ -44,7 +44,8 @@ def build_grid(
     """Make a grid from model files, in memory that hardly grows with their number.
 
     The parameters come from `pattern`, `header` and `table` together. With none of them, the
-    headers are searched for the usual keys. A parameter that never varies is dropped.
+    headers are searched for the usual keys, and then the names of BT-Settl and CDBS files.
+    A parameter that never varies is dropped.
 
     Args:
         source: files, folders or patterns, in any format that `read_spectra` knows.
@@ -95,7 +96,7 @@ def build_grid(
 def _model_files(source: Any, *others: Any) -> list[Path]:
     """List the files, without the table and the wavelengths, which may lie among them."""
     apart = {Path(other).name: Path(other) for other in others if isinstance(other, str | Path)}
-    files = (file for file in list_files(source) if not is_phoenix_axis(file))
+    files = (file for file in list_files(source) if not atlases.COMPANIONS.fullmatch(file.name))
     return [f for f in files if f.name not in apart or not f.samefile(apart[f.name])]
 
 
@@ -140,10 +141,11 @@ class _Models:
             yield np.array(waiting)
 
     def _read(self, path: Path, known: dict[str, float]) -> Iterator[Array]:
-        for contents in self.reader.read(path):
+        for contents, own in self.reader.read(path):
+            look_up = labels.either(contents.look_up, atlases.named_parameters(path) | own)
             if self.keys is None:
-                self.keys = labels.usual_keys(contents.look_up)
-            values = known | labels.from_header(self.keys, contents.look_up)
+                self.keys = labels.usual_keys(look_up)
+            values = known | labels.from_header(self.keys, look_up) | own
             self._names = list(values)
             self._note(
                 path, np.column_stack([np.broadcast_to(v, len(contents)) for v in values.values()])

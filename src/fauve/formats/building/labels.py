@@ -8,17 +8,29 @@ from typing import Any
 import numpy as np
 
 from fauve.errors import FauveError
+from fauve.formats.names import letters, words
 from fauve.formats.sheet import as_number
 from fauve.formats.tables import RowIndex
 
 USUAL_KEYS = {
     "teff": ("teff", "phxteff", "t_eff"),
     "logg": ("logg", "phxlogg", "log_g"),
-    "mh": ("mh", "phxm_h", "m_h", "meta", "metal", "metallicity", "[m/h]"),
+    "mh": ("mh", "phxm_h", "m_h", "meta", "metal", "metallicity", "[m/h]", "log_z"),
     "feh": ("feh", "fe_h", "[fe/h]"),
     "alpha": ("alpha", "phxalpha", "afe", "alpha_fe"),
 }
 """The header keys that are tried when none are named."""
+
+# Columns that say how well something was measured, or where it is. They are never axes.
+_NOT_A_PARAMETER = re.compile(
+    r"(.*_)?(err|error|errors|unc|uncertainty|snr|s_n|chi2|chisq|flag|flags)(_.*)?"
+    r"|sn|weight|ra|dec|index|row|unnamed.*|\d*"
+)
+_ABOUT_A_PARAMETER = [
+    form
+    for word in ("e", "err", "sig", "sigma", "std", "lower", "upper", "min", "max")
+    for form in (word + "{}", "{}" + word)
+]
 
 _FIELD = re.compile(r"\{(\w+)(?::(\d+))?(?:([*/])(-?[\d.]*[1-9][\d.]*))?\}")
 _LEADING_NUMBER = re.compile(r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)(?![\w.,])")
@@ -57,7 +69,7 @@ class Pattern:
 
 
 def from_table(table: Any, files: list[Path]) -> dict[Path, dict[str, float]]:
-    """Return the numbers in each file's row. Files with no row are left out."""
+    """Return the parameters in each file's row. Files with no row are left out."""
     index = RowIndex(table)
     table = index.table
     if not (column := table.file_column):
@@ -69,10 +81,22 @@ def from_table(table: Any, files: list[Path]) -> dict[Path, dict[str, float]]:
         raise FauveError(
             f"{table.source} lists {absent[0]}, which is not once among the models; mend it"
         )
-    names = (name for name in table if any(as_number(cell) is not None for cell in table[name][:9]))
-    columns = {name: table.numbers(name) for name in names if name not in (column, table.id_column)}
+    numeric = [name for name in table if any(as_number(c) is not None for c in table[name][:9])]
+    others = {form.format(letters(name)) for name in numeric for form in _ABOUT_A_PARAMETER}
+    columns = {
+        name: table.numbers(name)
+        for name in numeric
+        if name not in (column, table.id_column)
+        and letters(name) not in others
+        and not _NOT_A_PARAMETER.fullmatch("_".join(words(name)))
+    }
     found = ((file, row) for file, row in zip(files, rows, strict=True) if row >= 0)
     return {file: {name: values[row] for name, values in columns.items()} for file, row in found}
+
+
+def either(look_up: Callable[[str], Any], others: Mapping[str, float]) -> Callable[[str], Any]:
+    """Return a look-up that turns to `others` where a header has no value."""
+    return lambda key: others.get(key) if (value := look_up(key)) is None else value
 
 
 def usual_keys(look_up: Callable[[str], Any]) -> dict[str, str]:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fauve.errors import FauveError
+from fauve.formats.building import atlases
 from fauve.formats.containers import Part, open_parts
 from fauve.formats.contents import Contents
 from fauve.formats.failures import NoSpectrum, blaming
@@ -21,10 +22,6 @@ from fauve.formats.sheet import Sheet
 _PHOENIX_WAVELENGTHS = "WAVE_PHOENIX*"
 
 
-def is_phoenix_axis(path: Path) -> bool:
-    return path.name.startswith(_PHOENIX_WAVELENGTHS.rstrip("*"))
-
-
 class ModelReader:
     """Describes model files. `wavelengths` names the file that holds the axis of them all."""
 
@@ -33,16 +30,25 @@ class ModelReader:
         self._axis = lru_cache(1)(self._read_axis)
         self._phoenix_axis = lru_cache(1)(_find_phoenix_axis)
 
-    def read(self, path: Path) -> Iterator[Contents]:
+    def read(self, path: Path) -> Iterator[tuple[Contents, dict[str, float]]]:
+        """Yield a file's models, each with any parameter that only its place in the file gives."""
+        if (model := atlases.lyon_model(path)) is not None:
+            yield model, {}
+            return
         for name, part in open_parts(path):
-            header = None if isinstance(part, Sheet) else part[0].header
-            phoenix = header is not None and "PHXTEFF" in header
-            if self._wavelengths or (phoenix and "CRVAL1" not in (header or ())):
+            hdus = [] if isinstance(part, Sheet) else part
+            atlases.refuse_intensities(hdus)
+            if (gravities := atlases.cdbs_models(hdus)) is not None:
+                yield from ((model, {"logg": logg}) for model, logg in gravities)
+                continue
+            phoenix = any("PHXTEFF" in hdu.header for hdu in hdus[:2])
+            flux_alone = phoenix and hdus[0].shape and "CRVAL1" not in hdus[0].header
+            if self._wavelengths or flux_alone:
                 found = [self._on_axis(part, self._wavelengths or self._phoenix_axis(path.parent))]
             else:
                 found = [contents for _, contents in find_spectra([(name, part)], self._options)]
-            for contents in found:
-                yield replace(contents, medium=contents.medium or "vacuum") if phoenix else contents
+            for model in found:
+                yield replace(model, medium=model.medium or "vacuum") if phoenix else model, {}
 
     def _on_axis(self, part: Part, axis_file: Path) -> Contents:
         flux, (wavelength, unit) = _array(part, "flux", self._options), self._axis(axis_file)
