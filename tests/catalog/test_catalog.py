@@ -97,6 +97,17 @@ def test_a_csv_catalogue_is_read_as_a_spreadsheet_saves_it(result, tmp_path):
     )
 
 
+def test_a_row_of_totals_is_not_taken_for_a_star(result, tmp_path):
+    result.write(path := tmp_path / "a.csv")
+    with path.open("r+", encoding="utf-8", newline="") as file:
+        names, *_ = csv.reader(file)
+        csv.writer(file).writerow(
+            ["Total", *("1" if n in result.to_dict() else "" for n in names[1:])]
+        )
+    with pytest.raises(FileError, match="the row that starts Total"):
+        fauve.read_catalog(path)
+
+
 def test_the_fits_file_follows_the_standard(result, tmp_path):
     result.write(tmp_path / "a.fits")
     with fits.open(tmp_path / "a.fits") as hdus:

@@ -159,6 +159,15 @@ def test_errors_and_notes_on_quality_in_a_table_never_become_axes(write, rng):
     check(build_grid(write(), medium="air", table=table), 0)
 
 
+@pytest.mark.parametrize(
+    ("teff", "message"), [("", r"no teff for t5000_g400\.txt"), ("5 000", "in row 1 of teff")]
+)
+def test_a_parameter_that_a_table_garbles_is_named(write, teff, message):
+    table = {"file": ["t5000_g400.txt", "t5500_g450.txt"], "logg": [4, 4.5]}
+    with pytest.raises(FauveError, match=message):
+        build_grid(write(), medium="air", table=table | {"teff": [teff, teff or "5500"]})
+
+
 def fortran(value):
     return f"{value:12.5E}".replace("E", "D")
 

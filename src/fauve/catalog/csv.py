@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from fauve.catalog.heading import Heading, NotACatalog, Rows
+from fauve.errors import FauveError
 
 _PROVENANCE = "provenance"
 _LINE_OF_NAMES = re.compile(rb'(?im)^[^\n]*?(?:([,;\t]) *"?provenance\b|provenance"?([,;\t]))')
@@ -30,8 +31,7 @@ _ESCAPED = "formulas_escaped"
 
 
 def write(path: Path, heading: Heading, chunks: Iterable[Rows]) -> None:
-    units = {f"{name}_unit": unit for name, unit in heading.units.items()}
-    constants = {name: text for name, text in units.items() if name not in heading.dtypes}
+    constants = _unit_columns(heading)
 
     def widened() -> Iterator[Rows]:
         record = [replace(heading, meta={**heading.meta, _ESCAPED: True}).record()]
@@ -45,6 +45,11 @@ def write(path: Path, heading: Heading, chunks: Iterable[Rows]) -> None:
     names = [re.sub(*_ESCAPE, name) for name in (*heading.dtypes, *constants, _PROVENANCE)]
     with path.open("wb") as file:
         write_rows(file, names, widened())
+
+
+def _unit_columns(heading: Heading) -> dict[str, str]:
+    units = {f"{name}_unit": unit for name, unit in heading.units.items()}
+    return {name: text for name, text in units.items() if name not in heading.dtypes}
 
 
 def _substituted(rows: Rows, pattern: str, replacement: str) -> Rows:
@@ -77,10 +82,27 @@ def read(path: Path) -> tuple[Heading, Iterator[Rows]]:
     chunks = read_rows(path, start, separator, pa.schema({_PROVENANCE: pa.string()}))
     cells = (cell for rows in chunks for cell in rows[_PROVENANCE].to_pylist())
     heading = Heading.from_record(next(filter(None, cells), None))
-    meta, chunks = dict(heading.meta), read_rows(path, start, separator, heading.schema())
+    meta, schema = dict(heading.meta), heading.schema()
+    if marks := [
+        name for name, unit in _unit_columns(heading).items() if unit and name.encode() in found[0]
+    ]:
+        marked = read_rows(path, start, separator, schema.append(pa.field(marks[0], pa.string())))
+        chunks = map(_without_mark, marked)
+    else:
+        chunks = read_rows(path, start, separator, schema)
     if meta.pop(_ESCAPED, False):
         chunks = (_substituted(rows, *_UNESCAPE) for rows in chunks)
     return replace(heading, meta=meta), chunks
+
+
+def _without_mark(rows: Rows) -> Rows:
+    """Drop the last column, a unit that all of fauve's rows have and a row of totals has not."""
+    if (row := pc.index(rows.columns[-1], "").as_py()) >= 0:
+        raise FauveError(
+            f"the row that starts {rows[0][row]} has no {rows.column_names[-1]}, so it is not "
+            "one of the fits; remove it"
+        )
+    return rows.remove_column(rows.num_columns - 1)
 
 
 def read_rows(path: Path, start: int, separator: str, schema: pa.Schema) -> Iterator[Rows]:

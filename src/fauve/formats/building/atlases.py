@@ -10,6 +10,7 @@ from array import array
 from collections.abc import Iterator
 from functools import partial
 from importlib import import_module
+from io import TextIOWrapper
 from itertools import chain
 from pathlib import Path
 
@@ -27,7 +28,7 @@ _LYON_NAME = re.compile(r"lte(\d{3}(?:\.\d+)?)([-+][\d.]+?)([-+]\d\.\d+)(?:a([-+
 _LYON_SUFFIX = re.compile(r"\.7(\.spec)?(\.(gz|bz2|xz))?$")
 # A minus sign may be all that parts two columns. More may follow, which identify lines.
 _LYON_LINE = re.compile(
-    rb"\s*(\d+\.\d*(?:[DE][-+]\d\d)?)(?:\s+|(?=-))(-?\d*\.\d+(?:[DE][-+]\d\d)?)(?![\d.DE])"
+    r"\s*(\d+\.\d*(?:[DE][-+]\d\d)?)(?:\s+|(?=-))(-?\d*\.\d+(?:[DE][-+]\d\d)?)(?![\d.DE])"
 )
 _LONGEST_LINE = 4096
 # Newer grids store log10(erg/s/cm2/cm). Older ones differ by a factor, which a continuum takes up.
@@ -60,24 +61,27 @@ def lyon_model(path: Path) -> Contents | None:
     with path.open("rb") as raw:
         kind = kind_of(raw)
         file = import_module(kind).open(raw) if kind in ("gzip", "bz2", "lzma") else raw
-        lines = iter(partial(file.readline, _LONGEST_LINE), b"")
-        first = next(lines, b"").removeprefix(b"\xef\xbb\xbf")
-        if not (is_original or ((found := _LYON_LINE.match(first)) and b"D" in found[2])):
+        text = TextIOWrapper(file, "utf-8-sig", "replace")
+        lines = iter(partial(text.readline, _LONGEST_LINE), "")
+        first = next(lines, "")
+        if not (is_original or ((found := _LYON_LINE.match(first)) and "D" in found[2])):
             return None
         wavelength, logarithm = _lyon_columns(chain([first], lines))
-    if not len(logarithm) or logarithm.max() > _HIGHEST_LOGARITHM:
+    if not len(logarithm):
+        raise FauveError("the file is empty; fetch it again")
+    if logarithm.max() > _HIGHEST_LOGARITHM:
         raise FauveError("column 2 is not log10 of the flux, as in a .7 file; name this one .txt")
     order = np.argsort(wavelength, kind="stable")
     flux = 10 ** (logarithm[order] + _PER_ANGSTROM)
     return Contents(flux, wavelength=wavelength[order], medium="vacuum")
 
 
-def _lyon_columns(lines: Iterator[bytes]) -> np.ndarray:
+def _lyon_columns(lines: Iterator[str]) -> np.ndarray:
     values = array("d")
     for number, line in enumerate(lines, 1):
         if number > MOST_PIXELS:
             raise FauveError(f"the model has over {MOST_PIXELS:,} lines; cut it to what you need")
-        if found := _LYON_LINE.match(line.replace(b"D", b"E")):
+        if found := _LYON_LINE.match(line.replace("D", "E")):
             values.extend(map(float, found.groups()))
         elif line.strip():
             raise FauveError(

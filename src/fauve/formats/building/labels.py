@@ -81,7 +81,7 @@ def from_table(table: Any, files: list[Path]) -> dict[Path, dict[str, float]]:
         raise FauveError(
             f"{table.source} lists {absent[0]}, which is not once among the models; mend it"
         )
-    numeric = [name for name in table if any(as_number(c) is not None for c in table[name][:9])]
+    numeric = [name for name in table if any(map(_is_meant_as_number, table[name][:9]))]
     others = {form.format(letters(name)) for name in numeric for form in _ABOUT_A_PARAMETER}
     columns = {
         name: table.numbers(name)
@@ -90,8 +90,20 @@ def from_table(table: Any, files: list[Path]) -> dict[Path, dict[str, float]]:
         and letters(name) not in others
         and not _NOT_A_PARAMETER.fullmatch("_".join(words(name)))
     }
+    for name, values in columns.items():
+        if len(empty := np.flatnonzero(~np.isfinite(values))) not in (0, len(values)):
+            raise FauveError(
+                f"{table.source} has no {name} for {table[column][empty[0]]}; give it, or remove "
+                "that row or that column"
+            )
+    columns = {name: values for name, values in columns.items() if np.isfinite(values).all()}
     found = ((file, row) for file, row in zip(files, rows, strict=True) if row >= 0)
     return {file: {name: values[row] for name, values in columns.items()} for file, row in found}
+
+
+def _is_meant_as_number(cell: object) -> bool:
+    """Tell a number, even one that cannot be read such as "4,000.0", from a note."""
+    return as_number(cell) is not None or bool(re.fullmatch(r"[-+]?\d[\d.,'\s]*", str(cell)))
 
 
 def either(look_up: Callable[[str], Any], others: Mapping[str, float]) -> Callable[[str], Any]:
