@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, InitVar, dataclass, field
 from typing import Any
@@ -16,6 +17,9 @@ from fauve.spectra.wavelengths import as_floats, check_medium, in_angstrom, line
 
 PIXEL_FIELDS = ("flux", "error", "mask", "wavelength", "resolution", "fwhm")
 """The fields whose last axis may run over pixels, and whose first over spectra if they have two."""
+
+AT_REST = "rv_is_residual"
+"""The column that marks spectra which came at rest, so that a fitted velocity is not the star's."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,6 +46,7 @@ class Spectra:
         arms: the number of pixels in each arm or exposure, where several lie side by side.
         barycentric: km/s to add to a measured velocity, as a number, (n,) or (n, arms).
         error_known: (n,) false where a spectrum's errors hold only up to a factor.
+        notes: (n,) what the reader has to say of each spectrum, a line for each remark.
     """
 
     flux: Any
@@ -59,6 +64,7 @@ class Spectra:
     arms: tuple[int, ...] = ()
     barycentric: Any = None
     error_known: Any = None
+    notes: Any = None
 
     def __post_init__(self, mask_bits: int | None) -> None:
         flux = np.atleast_2d(as_floats(self.flux, "flux"))
@@ -76,6 +82,12 @@ class Spectra:
 
     def _set(self, **values: Any) -> None:
         self.__dict__.update(values)
+
+    def changed(self, **values: Any) -> Spectra:
+        """Return a copy with other fields, which must need none of the checks of `replace`."""
+        other = copy.copy(self)
+        other._set(**values)
+        return other
 
     def _errors(self, flux: NDArray[Any], given_flux: Any) -> dict[str, Any]:
         error = self.error
@@ -119,6 +131,8 @@ class Spectra:
             values["ids"] = self._column(self.ids, "ids").astype(str, copy=False)
         if self.error_known is not None:
             values["error_known"] = self._column(self.error_known, "error_known").astype(bool)
+        if self.notes is not None:
+            values["notes"] = self._column(self.notes, "notes").astype(object, copy=False)
         if self.barycentric is not None:
             given = self.barycentric
             velocity = np.asarray(
@@ -181,6 +195,11 @@ class Spectra:
         """Whichever of `resolution` and `fwhm` was given, or None."""
         return self.resolution if self.fwhm is None else self.fwhm
 
+    def note_counts(self) -> Counter[str]:
+        """Return how many of the spectra each remark in `notes` is about."""
+        notes = [] if self.notes is None else self.notes.tolist()
+        return Counter("\n".join(filter(None, notes)).splitlines())
+
     def line_width(self) -> NDArray[np.float64]:
         """Return the line-spread function's sigma in ln(wavelength), or NaN if it is unknown."""
         return line_width(self.wavelength, self.resolution, self.fwhm)
@@ -193,7 +212,7 @@ class Spectra:
         for name in (*PIXEL_FIELDS, "correlation", "barycentric"):
             if np.ndim(array := getattr(self, name)) == 2:
                 picked._set(**{name: array[rows]})
-        for name in ("ids", "error_known"):
+        for name in ("ids", "error_known", "notes"):
             if (column := getattr(self, name)) is not None:
                 picked._set(**{name: column[rows]})
         picked._set(columns={name: column[rows] for name, column in self.columns.items()})

@@ -35,6 +35,7 @@ def concatenate(parts: Sequence[Spectra]) -> Spectra:
         arms=arms,
         correlation=_stack_lags(parts),
         ids=_stack_column(parts, [part.ids for part in parts]),
+        notes=_stack_notes(parts),
         columns={n: _stack_column(parts, [part.columns.get(n) for part in parts]) for n in names},
         barycentric=_stack_velocities(parts, n_arms),
         error_known=None if fields["error"] is None else np.concatenate(list(map(_known, parts))),
@@ -171,6 +172,14 @@ def _stack_column(parts: Sequence[Spectra], columns: Sequence[Any]) -> Any:
         for part, column in zip(parts, columns, strict=True)
     ]
     return np.concatenate([column.astype(str) for column in filled] if as_text else filled)
+
+
+def _stack_notes(parts: Sequence[Spectra]) -> Any:
+    if all(part.notes is None for part in parts):
+        return None
+    return np.concatenate(
+        [np.full(len(p), "", object) if p.notes is None else p.notes for p in parts]
+    )
 
 
 def _velocities(part: Spectra) -> NDArray[np.float64]:
