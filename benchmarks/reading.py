@@ -16,7 +16,7 @@ import numpy as np
 from benchmarks.harness import DATA, noisy_truth, seconds, show
 from fauve import Spectra, read_spectra, write_spectra
 from fauve.formats import iter_spectra, list_files
-from fauve.formats.surveys import gaia
+from fauve.formats.layouts import gaia
 
 CHUNK = 2000
 

@@ -1,3 +1,5 @@
+import shlex
+
 import numpy as np
 import pytest
 
@@ -52,3 +54,18 @@ def refused():
         assert path.name in str(caught.value) and "\n" not in str(caught.value)
 
     return check
+
+
+@pytest.fixture
+def as_advised():
+    """Assert that a file is refused for a `cause`, and read it with the columns suggested."""
+
+    def read(path, cause="", **options):
+        with pytest.raises(FileError, match=cause) as caught:
+            read_spectra(path, **options)
+        message = str(caught.value)
+        words = shlex.split(message[message.index("--column") :])
+        assert set(words[::2]) == {"--column"}
+        return read_spectra(path, columns=dict(word.split("=") for word in words[1::2]), **options)
+
+    return read

@@ -9,9 +9,10 @@ from astropy.io import fits
 from astropy.table import Table
 from astropy.time import Time
 from astropy.utils import iers
+from astropy.wcs import WCS
 from scipy.interpolate import BSpline
 
-from fauve import read_spectra
+from fauve import FauveError, read_spectra
 from fauve.formats.fits import hdus as own
 from fauve.formats.fits.axis import multispec_axes
 from fauve.formats.fits.header import Header
@@ -92,7 +93,52 @@ def test_scaled_and_compressed_images_and_ascii_tables_are_read(star):
     ],
 )
 def test_an_axis_is_the_same_however_its_header_puts_it(keys, expected, read):
+    np.testing.assert_allclose(read({"CRPIX1": 1} | keys).wavelength, expected, rtol=1e-12)
+
+
+def test_the_reference_pixel_is_zero_unless_given_as_in_astropy(read):
+    keys = {"CRVAL1": 5000.0, "CDELT1": 0.5}
+    expected = WCS(fits.Header(keys)).wcs_pix2world(PIXELS, 0)[0]
     np.testing.assert_allclose(read(keys).wavelength, expected, rtol=1e-12)
+    np.testing.assert_allclose(read({"W0": 5000.0, "WPC": 0.5}).wavelength, LINEAR)
+
+
+def test_an_axis_of_pixels_is_no_wavelength_unless_it_has_a_length_for_its_unit(read):
+    with pytest.raises(FauveError, match="no wavelength axis"):
+        read(AXIS | {"CTYPE1": "PIXEL"})
+    assert read(AXIS | {"CTYPE1": "PIXEL"}, unit="Angstrom").wavelength[0] == 5000
+
+
+def test_blank_pixels_of_an_integer_image_have_no_flux(read):
+    flux = read(AXIS | {"BLANK": -99}, np.where(PIXELS == 7, -99, 3).astype(np.int16)).flux
+    assert np.isnan(flux[0, 7]) and np.nansum(flux) == 3 * 49
+
+
+def test_a_cell_with_two_dimensions_holds_orders(tmp_path):
+    wavelength = np.array([LINEAR, LINEAR + 20])
+    table = Table({"WAVE": [wavelength], "FLUX": [2 * wavelength]}, meta={"OBJECT": "Vega"})
+    table.write(tmp_path / "a.fits")
+    star = read_spectra(tmp_path / "a.fits")
+    assert star.arms == (50, 50) and star.flux[0].tolist() == (2 * wavelength.ravel()).tolist()
+
+
+@pytest.mark.parametrize("name", ["lamost_lrs_gz/*", "apogee/apStar*", "galah_dr3/*", "desi/*"])
+def test_a_survey_file_is_the_same_after_tile_compression(name, data, tmp_path):
+    path = next((data / "formats").glob(name))
+    with fits.open(path) as hdus:
+        lossless = {"compression_type": "GZIP_2", "quantize_level": 0}
+        packed = [
+            fits.CompImageHDU(hdu.data, hdu.header, hdu.header.get("EXTNAME"), **lossless)
+            if hdu.is_image and hdu.size
+            else hdu
+            for hdu in hdus
+        ]
+        packed = [fits.PrimaryHDU()] * bool(hdus[0].size) + packed
+        fits.HDUList(packed).writeto(tmp_path / "a.fits.fz", output_verify="ignore")
+    found, expected = read_spectra(tmp_path / "a.fits.fz"), read_spectra(path)
+    assert (found.ids.tolist(), found.medium) == (expected.ids.tolist(), expected.medium)
+    for field in ("flux", "error", "wavelength", "mask"):
+        np.testing.assert_array_equal(getattr(found, field), getattr(expected, field))
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from astropy.table import Table, vstack
 from fauve import read_spectra
 from fauve.correlation import check_correlation
 from fauve.formats import iter_spectra
-from fauve.formats.surveys import gaia
+from fauve.formats.layouts import gaia
 from fauve.formats.text import sheets
 
 IDS = [5937083312263887617, 2131314401800665345]

@@ -4,8 +4,8 @@ from astropy.io import fits
 from astropy.table import Table
 
 from fauve import fit, read_spectra
-from fauve.formats import ReadOptions, iter_spectra, surveys
-from fauve.formats.contents import Contents
+from fauve.formats import ReadOptions, iter_spectra, layouts
+from fauve.formats.layouts.layout import Layout
 from fauve.spectra.wavelengths import FWHM_PER_SIGMA, SPEED_OF_LIGHT, convert_medium
 
 H_ALPHA, H_BETA, CA_II, BRACKETT_11, MG_I = 6564.61, 4862.69, 8544.44, 16811.11, 15753.19
@@ -76,7 +76,7 @@ def test_every_sample_is_read(data):
         ("apogee/apVisit*", "2M01183798+8403419", "vacuum", 22500, 3, 45),
         ("eso_phase3/*", "HD160691", "air", 107200, 1, None),
         ("galah_dr3/*", "170509003701037", "air", 28000, 1, 76),
-        ("galah_dr4/*", "210115002201239", "air", 24000, 1, 759),
+        ("galah_dr4/*", "210115002201239", "air", 29100, 1, 759),
         ("lamost_dr10/*", "3703110", "vacuum", 1800, 1, None),
         ("lamost_mrs/*", "744812076", "vacuum", 7500, 2, 35),
     ],
@@ -178,17 +178,64 @@ def test_galahs_cameras_can_be_joined_as_arms(data, tmp_path):
     assert read_spectra(tmp_path, join=True).arms == (4096, 4096)
 
 
-def test_a_new_format_is_two_functions(tmp_path, monkeypatch):
-    class Mine:
-        def recognises(hdus):
-            return hdus[0].header.text("INSTRUME") == "MINE"
-
-        def read(hdus, options):
-            return Contents(hdus[0].image, wavelength=np.arange(1.0, 4), unit="um", medium="air")
-
-    monkeypatch.setattr(surveys, "OF_FITS", [Mine])
-    fits.writeto(
-        tmp_path / "a.fits", np.ones(3), fits.Header({"INSTRUME": "mine", "OBJECT": "Vega"})
+def test_a_new_layout_is_one_entry(tmp_path, monkeypatch):
+    mine = Layout(
+        "Mine",
+        keys={"INSTRUME": "MINE"},
+        columns={"flux": "hdu0:1", "variance": "hdu0:2", "wavelength": "hdu1"},
+        unit="um",
+        medium="air",
     )
+    monkeypatch.setattr(layouts, "LAYOUTS", [mine])
+    primary = fits.PrimaryHDU(
+        np.full((2, 3), 4.0), fits.Header({"INSTRUME": "mine", "OBJECT": "V"})
+    )
+    fits.HDUList([primary, fits.ImageHDU(np.arange(1.0, 4))]).writeto(tmp_path / "a.fits")
     star = read_spectra(tmp_path / "a.fits")
-    assert star.wavelength.tolist() == [1e4, 2e4, 3e4] and star.ids.tolist() == ["Vega"]
+    assert star.wavelength.tolist() == [1e4, 2e4, 3e4] and star.ids.tolist() == ["V"]
+    assert (star.medium, star.error.tolist()) == ("air", [2, 2, 2])
+
+
+def test_galahs_boxy_profile_becomes_the_gaussian_of_the_same_variance(data):
+    path = next((data / "formats" / "galah_dr4").iterdir())
+    stated, boxiness = fits.getdata(path, "resolution_profile")[99], fits.getheader(path)["B"]
+    x = np.linspace(-1, 1, 4001)
+    sigma = np.average(x**2, weights=0.5 ** (abs(2 * x / stated) ** boxiness)) ** 0.5
+    assert read_spectra(path).fwhm[0, 99] == pytest.approx(FWHM_PER_SIGMA * sigma, rel=1e-5)
+
+
+def test_a_visit_without_its_correction_gets_the_same_from_its_time_and_place(data, tmp_path):
+    with fits.open(next((data / "formats" / "apogee").glob("apVisit*"))) as hdus:
+        stated = hdus[0].header.pop("BC")
+        hdus.writeto(tmp_path / "a.fits", output_verify="ignore")
+    np.testing.assert_allclose(read_spectra(tmp_path / "a.fits").barycentric, stated, atol=0.02)
+
+
+def test_spectra_that_come_at_rest_are_marked(data):
+    for name in ("apogee/apStar*", "apogee/aspcap*", "ascii", "matisse_v4", "../spectra/gaia_rvs"):
+        assert read_spectra(data / "formats" / name).columns["rv_is_residual"].all()
+    for name in ("apogee/apVisit*", "sdss"):
+        assert "rv_is_residual" not in read_spectra(data / "formats" / name).columns
+
+
+def test_the_padding_of_uves_is_masked_whichever_flux_is_chosen(data):
+    for flux, error in (("FLUX", "ERR"), ("FLUX_REDUCED", "ERR_REDUCED")):
+        star = read_spectra(data / "formats" / "eso_phase3", columns={"flux": flux})
+        np.testing.assert_array_equal(star.error, fits.getdata(star.columns["file"][0])[error])
+        np.testing.assert_array_equal(star.mask | (star.error == 0), star.flux == 0)
+
+
+@pytest.mark.parametrize("name", ["lamost_lrs_gz", "lamost_dr10", "sdss", "desi", "galah_dr3"])
+def test_a_column_that_a_survey_lacks_is_refused(name, data, refused):
+    path = next((data / "formats" / name).iterdir())
+    refused(path, "no column 'nonsense'. The file holds", columns={"flux": "nonsense"})
+
+
+def test_another_flux_can_be_chosen_in_a_survey(data):
+    model = read_spectra(data / "formats" / "sdss", columns={"flux": "model"})
+    assert model.flux[0].tolist() == fits.getdata(model.columns["file"][0])["model"].tolist()
+    assert model.error is None and model.medium == "vacuum"
+    exposure = read_spectra(data / "formats" / "lamost_mrs", columns={"flux": "hdu3.flux"})
+    assert exposure.arms == (4136,) and exposure.error is not None
+    red = read_spectra(data / "formats" / "desi", columns={"flux": "r_flux"})
+    assert red.arms == (2326,) and red.wavelength[0] == 5760

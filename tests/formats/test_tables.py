@@ -80,3 +80,13 @@ def test_a_table_that_cannot_be_matched_says_why(table, message):
 def test_the_sample_labels_all_match(data, name, source):
     labels = read_table(data / "spectra" / f"{name}_labels.csv")
     assert match_rows(labels, read_spectra(data / "spectra" / source)).report() == ""
+
+
+@pytest.mark.parametrize("name", ["teff_stddev", "e_teff", "sd_Teff", "teff noise"])
+def test_a_label_has_the_same_words_for_its_error_as_a_flux(name):
+    assert read_table({"teff": [1], name: [2]}).find("teff", "error") == name.lower()
+
+
+def test_ids_that_a_spreadsheet_rounded_are_refused(tmp_path, refused):
+    (path := tmp_path / "a.csv").write_text("source_id,teff\n2.05275E+18,5000\n")
+    refused(path, "ids are damaged: 2.05275E", read_table)

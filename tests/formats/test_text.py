@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fauve import FauveError, read_spectra
-from fauve.formats.text import text_sheets
+from fauve.formats.text import sheets, text_sheets
 
 
 def table(star, delimiter=",", header="wavelength,flux,error", end="\n"):
@@ -69,6 +69,14 @@ AS_SAVED = {
     "unusual error": lambda s: table(s, header="wave,flux,flux_err_cgs"),
     "another language": lambda s: table(s, ";", "Wellenlänge,Fluss,Fehler"),
     "row numbers": lambda s: table([range(40), *s], header="id,wave,flux,error"),
+    "totals": lambda s: table(s) + f"Total,{s[1].sum()},\n",
+    "totals with no label": lambda s: table([[*column, column.sum()] for column in s]),
+    "a note of two lines": lambda s: table(
+        [*s, ['"dim,\nred"'] + ["x"] * 38 + ['"a\r\nb"']], header="wave,flux,error,note"
+    ),
+    "ipac": lambda s: "\\k = 1\n|  wave |  flux | error |\n" + table(s, "   ", ""),
+    "ivar after its flux": lambda s: table([*s[:2], s[2] ** -2], header="wave,flux,ivar_flux"),
+    "shuffled": lambda s: table([column[np.arange(40) * 7 % 40] for column in s]),
     "fortran": lambda s: table([[f"{v:.8E}".replace("E", "D") for v in c] for c in s], " ", ""),
 }
 
@@ -96,9 +104,63 @@ def test_options_override_the_file(star, read):
     assert (spectra.medium, spectra.resolution, spectra.fwhm) == ("vacuum", None, 2)
 
 
-@pytest.mark.parametrize("header", ["wave,flux,sky", "wave,flux_blue,flux_red"])
+@pytest.mark.parametrize("header", ["wave,flux,sky", "wave,flux,sigma2", "w,f,sigma^2", "w,f,err2"])
 def test_a_third_column_that_is_no_error_is_not_taken_for_one(header, star, read):
     assert read(table(star, header=header)).error is None
+
+
+@pytest.mark.parametrize("third", [lambda s: 0.3 * s[1], lambda s: s[2] ** -2, lambda s: s[1] - 1])
+def test_an_unnamed_third_column_must_be_like_the_scatter_to_be_an_error(third, star, read):
+    spectra = read(table([*star[:2], third(star)], " ", ""))
+    assert spectra.error is None and "passed over: 3" in spectra.notes[0]
+
+
+def test_another_flux_has_its_own_errors_or_none(star, read):
+    text = table(
+        [*star, 2 * star[1], 2 * star[2], star[1]], header="wave,flux,err,flux_b,err_b,sky"
+    )
+    np.testing.assert_allclose(read(text, columns={"flux": "flux_b"}).error, 2 * star[2])
+    assert read(text, columns={"flux": "sky"}).error is None
+
+
+@pytest.mark.parametrize(
+    ("name", "words"), [("mask", ("True", "False")), ("good", ("false", "TRUE")), ("gpm", "01")]
+)
+def test_a_mask_may_be_words_and_may_mark_the_good_pixels(name, words, star, read):
+    spectra = read(table([*star, [words[0]] + [words[1]] * 39], header=f"wave,flux,err,{name}"))
+    assert np.flatnonzero(spectra.mask).tolist() == [0]
+
+
+@pytest.mark.parametrize(("unit", "size"), [("Å", 1), ("µm", 1e4)])
+def test_a_unit_in_windows_own_encoding_does_no_harm(unit, size, star, tmp_path, holds):
+    text = table([star[0] / size, *star[1:]], header=f"Wavelength ({unit}),Flux,Error")
+    (tmp_path / "a.csv").write_bytes(text.encode("cp1252"))
+    holds(read_spectra(tmp_path / "a.csv"), star)
+
+
+def test_arrays_may_be_wrapped_over_lines_and_blocks(tmp_path, rng, monkeypatch):
+    monkeypatch.setattr(sheets.whole_lines, "__defaults__", (3000,))
+    flux = rng.normal(1, 0.05, (30, 60)).round(3)
+    rows = "".join(f'{i},"{row}"\n' for i, row in enumerate(flux))
+    (tmp_path / "a.csv").write_text(f"id,flux\n{rows}")
+    assert read_spectra(tmp_path / "a.csv").flux.tolist() == flux.tolist()
+
+
+@pytest.mark.parametrize(
+    ("start", "filling", "limit"),
+    [
+        (b"", b"\0", "32 MB"),
+        (b"wave,flux\n", b"1,", "32 MB"),
+        (b"", b"5000.125 1.0000000000000000000000000000000000000000000000000000\n", "200 times"),
+        (b"SIMPLE  =", b"\0", "200 times"),
+    ],
+)
+def test_a_file_that_unpacks_without_end_is_refused_at_a_named_limit(
+    start, filling, limit, tmp_path, refused
+):
+    block = gzip.compress(filling * (2**22 // len(filling)))
+    (path := tmp_path / "a.gz").write_bytes(gzip.compress(start) + block * 250)
+    refused(path, limit)
 
 
 def test_columns_can_be_chosen_by_number(star, read, holds):
@@ -117,9 +179,13 @@ def test_rows_with_the_same_id_make_one_spectrum_wherever_they_are(read):
     [
         (lambda text: text.replace("8461.0", "n.a.x"), "line 6 has 'n.a.x' in column wavelength"),
         (lambda text: text.replace("8461.0", '"8,461.0"'), "separator of thousands"),
+        (lambda text: text.replace(",0.01", ',"0.01', 1), "line 2 opens a quote"),
         (lambda text: text[:-9], "line 41 has 2 of the table's 3 columns"),
         (lambda text: text.replace("84", "14"), "could be Angstrom or nm"),
-        (lambda text: text.replace("\n", ",1\n").replace("flux", "f"), "--column flux=2"),
+        (
+            lambda text: text.replace("\n", ",1\n").replace("flux", "f"),
+            "--column flux=f --column error=error$",
+        ),
         (lambda text: text.partition("\n")[0], "no rows of data"),
         (lambda text: text.encode("utf-16").decode("latin-1"), "save text as UTF-8"),
     ],
@@ -157,11 +223,11 @@ def test_any_text_gives_a_table_or_a_message(text):
     except FauveError as error:
         assert "\n" not in str(error)
     else:
-        assert {len(column[:]) for column in found.columns.values()} == {found.n_rows}
+        assert len({len(column[:]) for column in found.columns.values()}) == 1
 
 
 def test_reading_text_does_not_import_astropy(tmp_path, star):
     (path := tmp_path / "star.csv").write_text(table(star))
     code = f"import sys, fauve; fauve.read_spectra({str(path)!r}); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "fauve.formats" in modules and not {"astropy", "pyarrow", "h5py"} & set(modules)
+    assert "fauve.formats" in modules and not {"astropy", "pandas", "h5py"} & set(modules)

@@ -20,7 +20,7 @@ from fauve.fitting.spectra.fitter import Fitter
 from fauve.fitting.spectra.settings import VELOCITIES
 from fauve.formats import read_grid, write_spectra
 from fauve.formats.contents import MOST_PIXELS
-from fauve.formats.surveys import gaia
+from fauve.formats.layouts import gaia
 from fauve.grid import Grid
 from fauve.kernels.jit import Array
 from fauve.kernels.parallel import map_blocks, one_blas_thread, split

@@ -20,6 +20,7 @@ from fauve.cli.fit import fit, merge
 from fauve.cli.forecast import forecast
 from fauve.cli.grid import grid
 from fauve.cli.grid_check import check
+from fauve.cli.inspect import inspect
 from fauve.cli.report import report
 from fauve.cli.simulate import simulate
 from fauve.cli.sources import sources
@@ -93,6 +94,7 @@ main.add_command(fit)
 main.add_command(forecast)
 grid.add_command(check)
 main.add_command(grid)
+main.add_command(inspect)
 main.add_command(merge)
 main.add_command(report)
 main.add_command(simulate)

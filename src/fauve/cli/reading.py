@@ -59,7 +59,8 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
         {"type": float, "metavar": "KM/S"},
     ),
     "columns": (
-        "Which column is the wavelength, flux, error, ivar, variance, mask or id. Repeatable.",
+        "Which column, extension (hdu1) or row or band (hdu0:2) is the wavelength, flux, error, "
+        "ivar, variance, mask or id. Repeatable. `fauve inspect` shows what a file holds.",
         {"callback": pairs, "multiple": True, "metavar": "ROLE=NAME"},
     ),
     "carry": (

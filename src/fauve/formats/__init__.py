@@ -1,8 +1,9 @@
 """Other people's file formats, as `Spectra` or a `Grid`.
 
 A file goes through three steps. `containers` recognises its kind and opens its parts.
-`recognition` hands each part to a module of `surveys`, or to the general `columns` or
-`fits.images`, which describes it as `Contents`. `reading` turns rows of those into `Spectra`.
+`recognition` finds each part's entry in `layouts`, if it has one, and `columns` describes it as
+`Contents`, with `roles` to say what each array is and `rows` what each row is. `reading` turns
+rows of those into `Spectra`.
 """
 
 from fauve.formats.building import build_grid

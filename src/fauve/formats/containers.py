@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, Any
 from zipfile import ZipFile
 
 from fauve.errors import FauveError
@@ -31,12 +31,14 @@ _SIGNATURES = {
     b"PK\x03\x04": "zip",
     b"PK\x05\x06": "zip",
     b"\x1f\x8b": "gzip",
-    b"BZh91AY": "bz2",
+    **{b"BZh%d1AY" % level: "bz2" for level in range(1, 10)},
     b"\xfd7zXZ": "lzma",
     b"<?xml": "votable",
     b"<VOTABLE": "votable",
 }
 _IN_MEMORY = 64 << 20
+# Measurements shrink about threefold, and files that are mostly empty by some tens.
+_BEST_RATIO = 200
 _MOST_WRAPPINGS = 3
 
 
@@ -65,22 +67,23 @@ def open_parts(path: Path) -> Iterator[tuple[str, Part]]:
         yield from ((str(path), sheet) for sheet in frd_sheets(path))
         return
     with path.open("rb") as file:
-        yield from _parts(file, str(path), 0)
+        yield from _parts(file, str(path), 0, file)
 
 
-def _parts(file: IO[bytes], name: str, depth: int) -> Iterator[tuple[str, Part]]:
-    """`depth` counts the compressions that `file` is read through."""
+def _parts(file: IO[bytes], name: str, depth: int, disk: IO[bytes]) -> Iterator[tuple[str, Part]]:
+    """`depth` counts the compressions between `file` and the one on the `disk`."""
     kind = kind_of(file)
     if depth > _MOST_WRAPPINGS:
         raise FauveError("this holds archives inside archives; unpack it first")
     if kind in ("gzip", "bz2", "lzma"):
-        yield from _parts(import_module(kind).open(file), name, depth + 1)
+        unpacked: Any = _Unpacking(import_module(kind).open(file), disk)
+        yield from _parts(unpacked, name, depth + 1, disk)
     elif kind == "text":
         yield from ((name, sheet) for sheet in text_sheets(file))
     else:
         with _seekable(file, packed=depth > 0) as plain:
             if kind == "zip":
-                yield from _members(plain, name, depth)
+                yield from _members(plain, name, depth, disk)
             else:
                 yield from ((name, part) for part in _binary_parts(plain, name, kind, depth))
 
@@ -100,7 +103,7 @@ def _binary_parts(file: IO[bytes], name: str, kind: str, depth: int) -> Iterator
             yield from hdf5_sheets(opened)
 
 
-def _members(file: IO[bytes], name: str, depth: int) -> Iterator[tuple[str, Part]]:
+def _members(file: IO[bytes], name: str, depth: int, disk: IO[bytes]) -> Iterator[tuple[str, Part]]:
     with ZipFile(file) as archive:
         if is_npz(archive):
             yield name, npz_sheet(archive, file)
@@ -111,10 +114,34 @@ def _members(file: IO[bytes], name: str, depth: int) -> Iterator[tuple[str, Part
             if member.endswith("/") or not may_hold_data(PurePosixPath(member)):
                 continue
             try:
+                _check_ratio((info := archive.getinfo(member)).file_size, info.compress_size)
                 with archive.open(member) as opened:
-                    yield from _parts(opened, member, depth + 1)
+                    yield from _parts(opened, member, depth + 1, disk)
             except FauveError as error:
                 raise FauveError(f"in {member}, {error}") from None
+
+
+class _Unpacking:
+    """A decompressed file, which stops as soon as it has grown beyond reason."""
+
+    def __init__(self, file: IO[bytes], disk: IO[bytes]) -> None:
+        self._file, self._disk = file, disk
+
+    def read(self, size: int) -> bytes:
+        block = self._file.read(size)
+        _check_ratio(self._file.tell(), self._disk.tell())
+        return block
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
+
+
+def _check_ratio(unpacked: int, packed: int) -> None:
+    if unpacked > _IN_MEMORY + _BEST_RATIO * packed:
+        raise FauveError(
+            f"this unpacks to over {_BEST_RATIO} times its size, which is the limit beyond 64 MB; "
+            "if it is sound, unpack it first"
+        )
 
 
 _NOT_DATA = {".md", ".rst", ".html", ".pdf", ".png", ".jpg", ".svg", ".py", ".ipynb", ".sh", ".log"}
@@ -137,7 +164,7 @@ def _seekable(file: IO[bytes], packed: bool) -> Iterator[IO[bytes]]:
     with tempfile.SpooledTemporaryFile(_IN_MEMORY) as copy:
         while block := file.read(1 << 20):
             if copy.tell() > MOST_UNPACKED:
-                raise FauveError("this unpacks to over 32 GB; unpack it first")
+                raise FauveError("this unpacks to over the limit of 32 GB; unpack it first")
             copy.write(block)
         copy.seek(0)
         yield copy

@@ -1,23 +1,30 @@
-"""`Contents`: what a format's module finds in a file, and how that becomes `Spectra`."""
+"""`Contents`: the spectra that were found in a file, and how they become `Spectra`."""
 
-from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fauve.errors import FauveError
-from fauve.formats.lazy import Lazy
+from fauve.formats.lazy import Lazy, side_by_side
+from fauve.formats.names import NOISE
 from fauve.formats.options import ReadOptions
-from fauve.formats.sheet import as_number, as_text, as_values
+from fauve.formats.sheet import Sheet, as_ids, as_number, as_values
 from fauve.formats.units import to_angstrom
 from fauve.spectra import Spectra
+from fauve.spectra.spectra import AT_REST
+from fauve.wording import first_few
 
 MOST_PIXELS = 20_000_000
 """In one spectrum. The largest solar atlases have a quarter of this."""
 
-_OF_PIXELS = ("flux", "error", "ivar", "variance", "mask", "wavelength", "resolution", "fwhm")
+_OF_PIXELS = ("flux", "error", "mask", "wavelength", "resolution", "fwhm")
+# A flux of exactly zero in this many pixels running is padding, whatever its errors say.
+_PADDING = 5
+_VOID_ROWS = 64
+_NEARLY_ALL = 0.9
 
 
 @dataclass
@@ -28,18 +35,19 @@ class Contents:
     row for each spectrum, as do `ids`, `ra` and `dec` unless they are single values.
 
     Attributes:
-        ivar: inverse variances, in place of `error`.
-        variance: likewise.
         unit: of `wavelength`, or None if the file does not say.
         mask_bits: the bits of `mask` that reject a pixel unless the user chooses others.
         look_up: returns the column or header value with a given name, or None.
+        frame: of the wavelengths, as in SPECSYS; or "DOPCOR" if IRAF's task has shifted them.
+        layout: its name.
+        instrument: its name, where the layout tells.
+        origin: the address in `sheet` of each role.
+        parts: the arms, if they were joined from several sheets or sets of addresses.
     """
 
     flux: Any
     _: KW_ONLY
     error: Any = None
-    ivar: Any = None
-    variance: Any = None
     wavelength: Any = None
     unit: str | None = "Angstrom"
     medium: str | None = None
@@ -54,6 +62,12 @@ class Contents:
     ra: Any = None
     dec: Any = None
     look_up: Callable[[str], Any] = lambda name: None
+    frame: str | None = None
+    layout: str = ""
+    instrument: str | None = None
+    origin: Mapping[str, str] = field(default_factory=dict)
+    parts: Sequence["Contents"] = ()
+    sheet: Sheet = field(default_factory=lambda: Sheet({}))
 
     def __post_init__(self) -> None:
         if self.flux.ndim > 2 or self.flux.shape[-1] > MOST_PIXELS:
@@ -75,12 +89,37 @@ class Contents:
     def __len__(self) -> int:
         return len(self.flux)
 
+    def first_id(self) -> str | None:
+        return None if self.ids is None else as_ids(_per_spectrum(self.ids, slice(1))).item()
+
+    def passed_over(self) -> list[str]:
+        """Return the arrays with a value for each pixel that were given no role."""
+        sheet = self.sheet
+        used = {name for part in self.parts or [self] for name in part.origin.values()}
+        shape = sheet.shape(self.origin.get("flux", ""))
+        stacks = sorted({name.rpartition(":")[0] for name in used if name not in sheet.columns})
+        others = [*sheet.columns, *(f"{name}:{i}" for name in stacks for i in range(1, 13))]
+        return [name for name in others if name not in used and sheet.shape(name) == shape]
+
+    def drop_void_errors(self) -> None:
+        """Take errors of which not one is positive and finite for a placeholder."""
+        if np.ndim(self.error) == 0:
+            return
+        for start in range(0, len(self) if self.error.ndim == 2 else 1, _VOID_ROWS):
+            for rows in (slice(start, start + 1), slice(start + 1, start + _VOID_ROWS)):
+                values = _pixels(self.error, rows)
+                if ((values > 0) & (values < np.inf)).any():
+                    return
+        self.error = None
+        self.origin = {role: name for role, name in self.origin.items() if role not in NOISE}
+
     def read(self, rows: slice, options: ReadOptions, ids: Any, columns: dict[str, Any]) -> Spectra:
         """Read some rows. `ids()` stands in where the file has none, and `columns` come first."""
         stated = options.resolution or options.fwhm
-        return Spectra(
+        at_rest = {AT_REST: True} if self.frame == "SOURCE" else {}
+        spectra = Spectra(
             self.flux[rows],
-            self._error(rows),
+            _pixels(self.error, rows),
             wavelength=self._wavelength(rows, options.unit or self.unit),
             medium=options.medium or self.medium,
             resolution=options.resolution if stated else _pixels(self.resolution, rows),
@@ -88,19 +127,42 @@ class Contents:
             correlation=_either(options.correlation, _pixels(self.correlation, rows)),
             mask=_pixels(self.mask, rows),
             mask_bits=_either(options.mask_bits, self.mask_bits),
-            ids=ids() if self.ids is None else as_text(_per_spectrum(self.ids, rows)),
-            columns=columns | self._columns(rows, options.carry),
+            ids=ids() if self.ids is None else as_ids(_per_spectrum(self.ids, rows)),
+            columns=columns | self._columns(rows, options.carry) | at_rest,
             arms=self.arms,
             barycentric=_either(options.barycentric, _per_spectrum(self.barycentric, rows)),
         )
+        # What fauve wrote itself is read back as it was.
+        padding = {} if "fauvever" in self.sheet.meta else _padding_masked(spectra)
+        return spectra.changed(notes=self._notes(spectra, options), **padding)
 
-    def _error(self, rows: slice) -> Any:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            if self.error is None and self.ivar is not None:
-                return 1 / np.sqrt(_pixels(self.ivar, rows))
-            if self.error is None and self.variance is not None:
-                return np.sqrt(_pixels(self.variance, rows))
-        return _pixels(self.error, rows)
+    def _notes(self, spectra: Spectra, options: ReadOptions) -> Any:
+        """Return what the user should hear of each spectrum, or None."""
+        notes = []
+        if self.error is None:
+            names = first_few(self.passed_over(), 6)
+            passed = f"; passed over: {names} (to use one, give --column error=NAME)" * bool(names)
+            notes.append(f"had no errors, so the noise was estimated from the fit{passed}")
+        if self.frame == "SOURCE":
+            notes.append("came already at rest, so rv is only a residual")
+        if self.frame == "DOPCOR" and options.barycentric is None:
+            notes.append("came already shifted by IRAF's dopcor, so rv was not corrected again")
+        if self.frame in ("TOPOCENT", "GEOCENTR") and spectra.barycentric is None:
+            notes.append("lacked the time or position to correct rv to the barycentre")
+        found = np.full(len(spectra), "\n".join(notes), object) if notes else None
+        if spectra.mask is not None and 2 * np.count_nonzero(spectra.mask) > spectra.n_pixels:
+            share = np.count_nonzero(spectra.mask, axis=-1) / spectra.mask.shape[-1]
+            if np.any(share > _NEARLY_ALL):
+                name = self.origin.get("mask") or self.origin.get("good") or "NAME"
+                masked = (
+                    f"had a mask that rejects every pixel, or nearly; if it marks the good ones "
+                    f"give --column good={name}, or choose its bits with --mask-bits"
+                )
+                found = np.full(len(spectra), "\n".join(notes), object)
+                found[np.broadcast_to(share > _NEARLY_ALL, len(found))] = "\n".join(
+                    [*notes, masked]
+                )
+        return found
 
     def _wavelength(self, rows: slice, unit: str | None) -> Any:
         if self.wavelength is None:
@@ -108,8 +170,8 @@ class Contents:
         values = _pixels(self.wavelength, rows)
         if values.ndim == 2 and self._common_row is not None and (values == self._common_row).all():
             values = self._common_row
-        # Archives fill out short rows with zeros.
-        return to_angstrom(np.where(values == 0, np.nan, values.astype(np.float64)), unit)
+        # Archives fill out short rows with zeros or negative numbers.
+        return to_angstrom(np.where(values > 0, values.astype(np.float64), np.nan), unit)
 
     @cached_property
     def _common_row(self) -> Any:
@@ -131,6 +193,48 @@ class Contents:
                 )
             columns[name] = as_values(_per_spectrum(value, rows))
         return columns
+
+
+def join_as_arms(parts: Sequence[Contents]) -> Contents:
+    """Put the arms or orders of the same stars side by side."""
+    if len(parts) == 1:
+        return parts[0]
+    if len({(part.unit, part.medium, part.error is None) for part in parts}) > 1:
+        raise FauveError(
+            "the arms differ in their unit, medium or errors; put them in separate files"
+        )
+
+    def joined(name: str) -> Any:
+        values = [getattr(part, name) for part in parts]
+        if any(value is None for value in values):
+            return None
+        if all(np.shape(v) in ((), (1, 1)) and np.array_equal(v, values[0]) for v in values):
+            return values[0]
+        if len(parts[0]) > 1 and np.ndim(values[0]) == 2:
+            return side_by_side(values)
+        rows = (np.ravel(_pixels(value, slice(None))) for value in values)
+        return np.concatenate(list(map(np.broadcast_to, rows, sizes)))
+
+    sizes = [part.flux.shape[1] for part in parts]
+    arms = [part.arms or (size,) for part, size in zip(parts, sizes, strict=True)]
+    fields = {name: joined(name) for name in _OF_PIXELS}
+    return replace(parts[0], **fields, arms=sum(arms, ()), parts=parts)
+
+
+def _padding_masked(spectra: Spectra) -> dict[str, Any]:
+    """Return a mask that takes in the runs of zero flux, if any of them would be fitted."""
+    if spectra.n_pixels < _PADDING or not (zero := spectra.flux == 0).any():
+        return {}
+    mask = False if spectra.mask is None else spectra.mask
+    if spectra.error is not None:
+        zero &= (spectra.error > 0) & (spectra.error < np.inf)
+    if not (zero > mask).any():
+        return {}
+    runs = np.all([zero[:, i : i + 1 - _PADDING or None] for i in range(_PADDING)], axis=0)
+    padding = np.zeros_like(zero)
+    for shift in range(_PADDING):
+        padding[:, shift : shift + runs.shape[1]] |= runs
+    return {"mask": padding | mask} if padding.any() else {}
 
 
 def _degrees(values: Any) -> Any:

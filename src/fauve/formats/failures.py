@@ -19,6 +19,10 @@ class NoSpectrum(FauveError):
     """A sound table or image that is not a spectrum. Its neighbours in the file may still be."""
 
 
+class Unclear(NoSpectrum):
+    """Arrays whose roles are not known. What the file holds, and a remedy, are yet to be added."""
+
+
 @contextmanager
 def blaming(path: str | PathLike[str]) -> Iterator[None]:
     """Report any failure inside as a `FileError` for `path`."""

@@ -1,26 +1,35 @@
 """The names that people give to the columns of a spectrum."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
 from fauve.formats.units import angstroms_per
 
-_ERRORS = "error err errs errors sigma sig uncertainty unc noise stddev stdev std sd"
+_ERRORS = "error err errs errors errorbar sigma sig uncertainty unc noise stddev stdev std sd e"
+ERROR_WORDS = tuple(_ERRORS.split())
+"""What marks a column as another's one-sigma error, in spectra and in tables of labels alike."""
+
+NOISE = {
+    "error": (*ERROR_WORDS, "d", "ferr"),
+    "ivar": ("ivar", "invvar", "inversevariance", "ivars"),
+    "variance": ("variance", "var", "stat"),
+    "relative_error": ("relativeerror",),
+}
+"""The roles that give the noise, each with the words that mark it."""
+
 _FLUXES = "flux flam flambda f_lambda fluxes spectrum spectra spec sci intensity counts"
 _NORMALISED = "flux_norm norm_flux normflux nflux normalised_flux normalized_flux flux_normalized"
 
-ROLES = {
+ROLES = NOISE | {
     role: tuple(names.replace("_", "").split())
     for role, names in {
-        "wavelength": "wavelength wave wavelengths lambda lam wl wav wvl waves spectral_axis awav",
+        "wavelength": "wavelength wave wavelengths lambda lam wl wav wvl waves spectral_axis awav "
+        "waveobs",
         "loglam": "loglam log_lambda log_wavelength log_wave",
         "flux": f"{_FLUXES} {_NORMALISED} flux_normalised flux_density flux_reduced",
-        "error": " ".join(f"flux{word} {word}flux {word}" for word in _ERRORS.split())
-        + " e_flux d_flux flux_e ferr err_reduced",
-        "ivar": "ivar flux_ivar invvar inverse_variance ivars",
-        "variance": "variance var flux_var flux_variance stat",
-        "mask": "mask and_mask pixmask bitmask bad qual quality dq",
+        "mask": "mask and_mask pixmask bitmask pixel_flags bad bpm qual quality dq",
+        "good": "good gpm valid",
         "resolution": "resolution resolving_power spec_res",
         "fwhm": "fwhm",
         "id": "id ids source_id sobject_id apogee_id target_id specobjid obsid object_id objid "
@@ -32,6 +41,7 @@ ROLES = {
 """For each role, its usual names in order of preference, without separators."""
 
 _BRACKETED = re.compile(r"(.*?\S)\s*[(\[](.*)[)\]]")
+_ANY_FLUX = re.compile("flux|data|spectrum|spec|sci")
 _MEDIA = {"air": "air", "vac": "vacuum", "vacuum": "vacuum"}
 
 
@@ -60,7 +70,7 @@ def medium_in(text: str) -> str | None:
 
 def without_medium(label: str) -> str:
     """Return the unit in a label such as "nm, vacuum"."""
-    return re.sub(r"\b(in )?(air|vac|vacuum)\b", "", label, flags=re.IGNORECASE).strip(" ,;()")
+    return re.sub(r"(?i)\b((in )?(air|vac|vacuum)|wavelength)\b", "", label).strip(" ,;()[]")
 
 
 def unit_in(text: str) -> str | None:
@@ -70,14 +80,39 @@ def unit_in(text: str) -> str | None:
 
 def find_role(role: str, names: Iterable[str]) -> str | None:
     """Return the one of `names` that most likely plays `role`."""
-    return _find_role(role, tuple(names))
+    return usual_roles(tuple(names)).get(role)
 
 
 @lru_cache(maxsize=256)
-def _find_role(role: str, names: tuple[str, ...]) -> str | None:
+def usual_roles(names: tuple[str, ...]) -> Mapping[str, str]:
+    """Return the roles that some of `names` usually play, leaving out the noise."""
     bare = {letters(name): name for name in reversed(names)}
-    if role == "wavelength":
-        for name in names:
-            kept = (w for w in words(name) if w not in _MEDIA and not angstroms_per(w))
-            bare.setdefault("".join(kept), name)
-    return next((bare[usual] for usual in ROLES[role] if usual in bare), None)
+    for name in names:
+        kept = "".join(w for w in words(name) if w not in _MEDIA and not angstroms_per(w))
+        if kept in ROLES["wavelength"]:
+            bare.setdefault(kept, name)
+    return {
+        role: found
+        for role, usual in ROLES.items()
+        if role not in NOISE and (found := next((bare[u] for u in usual if u in bare), None))
+    }
+
+
+@lru_cache(maxsize=256)
+def noise_of(flux: str, names: tuple[str, ...], is_main: bool) -> Mapping[str, str]:
+    """Return the role and name of a flux's own noise, such as "err_reduced" for "flux_reduced".
+
+    A name that mentions no flux, such as "error", belongs to the main one alone.
+    """
+    preferred = sorted(names, key=lambda name: "flux" not in name)
+    bare = {_stem(name): name for name in reversed(preferred)}
+    for stem in [_stem(flux)] + [""] * is_main:
+        for role, marks in NOISE.items():
+            forms = (stem[:i] + mark + stem[i:] for mark in marks for i in range(len(stem) + 1))
+            if found := next((bare[form] for form in forms if form in bare), None):
+                return {role: found}
+    return {}
+
+
+def _stem(name: str) -> str:
+    return _ANY_FLUX.sub("", letters(name))

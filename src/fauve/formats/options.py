@@ -27,8 +27,10 @@ class ReadOptions:
         mask_bits: the bits of the file's mask that reject a pixel. 0 ignores the mask.
         correlation: of the noise at lags 1, 2, ... `[0]` makes it independent.
         barycentric: km/s to add to measured velocities. 0 leaves them as observed.
-        columns: which column of a table plays which role, by name or by its number from 1, as
-            in `{"flux": "flux_reduced", "ivar": 3}`.
+        columns: what plays which role, as in `{"flux": "flux_reduced", "ivar": 3}`. Each is a
+            column's name or number, an extension ("hdu1"), a row or band ("hdu0:2"), a column of
+            one extension ("hdu2.flux"), or "none". The id may also be "file" if all the rows
+            are one star's, or "each" if none go together.
         carry: columns or header keys to copy into the catalogue.
     """
 

@@ -1,21 +1,23 @@
-"""Hand each part of a file to the module that knows its format."""
+"""Find the spectra in each part of a file, by its layout if that is known."""
 
 from collections.abc import Iterable, Iterator
-from functools import partial
-from typing import Any
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
-from fauve.formats import columns, surveys
+from fauve.formats import advice, columns, rows
 from fauve.formats.containers import Part
-from fauve.formats.contents import Contents
-from fauve.formats.failures import NoSpectrum
-from fauve.formats.fits import images, observation
+from fauve.formats.contents import Contents, join_as_arms
+from fauve.formats.failures import NoSpectrum, Unclear
 from fauve.formats.fits.hdus import Hdu
+from fauve.formats.fits.sheets import image_sheets, table_sheets
+from fauve.formats.layouts import layout_of
+from fauve.formats.layouts.gaia import XpSpectrum, is_other_product
+from fauve.formats.layouts.layout import UNKNOWN, Layout
 from fauve.formats.names import find_role
 from fauve.formats.options import ReadOptions
-from fauve.formats.sheet import Sheet, as_number
-from fauve.formats.surveys.gaia import XpSpectrum, is_other_product
+from fauve.formats.sheet import Sheet
 
 
 def find_spectra(
@@ -34,7 +36,8 @@ def find_spectra(
                 found.add(name)
                 yield name, contents
         except NoSpectrum as refusal:
-            refusals.setdefault(name, refusal)
+            if name not in refusals and name not in found:
+                refusals[name] = _with_advice(refusal, part, options)
     if not found:
         empty = NoSpectrum("the file holds no spectra; check that it is the right one")
         raise _most_telling([*refusals.values(), empty])
@@ -43,81 +46,92 @@ def find_spectra(
             raise NoSpectrum(f"in {name}, {cause}")
 
 
-def _describe(part: Part, options: ReadOptions) -> list[Contents]:
-    return [_in_sheet(part, options)] if isinstance(part, Sheet) else _in_fits(part, options)
-
-
 def _most_telling(refusals: list[NoSpectrum]) -> NoSpectrum:
     return next((refusal for refusal in refusals if isinstance(refusal, XpSpectrum)), refusals[0])
 
 
-def _in_sheet(sheet: Sheet, options: ReadOptions) -> Contents:
-    if sheet.meta.get("format") == "fauve grid":
+def _describe(part: Part, options: ReadOptions) -> list[Contents]:
+    if not isinstance(part, Sheet):
+        return _in_fits(part, options)
+    if part.fact("format") == "FAUVE GRID":
         raise NoSpectrum("this is a grid of models, not spectra; give it as the grid (--grid)")
-    survey = next((module for module in surveys.OF_SHEETS if module.recognises(sheet)), columns)
-    return survey.read(sheet, options)
+    sheet = part.without_totals()
+    return [columns.read(sheet, layout_of(sheet), options)]
 
 
 def _in_fits(hdus: list[Hdu], options: ReadOptions) -> list[Contents]:
-    for survey in surveys.OF_FITS:
-        if survey.recognises(hdus):
-            return [_completed(survey.read(hdus, options), hdus[:1], hdus)]
-    found, refusals = [], []
-    has_images = any(hdu.shape for hdu in hdus)
-    for hdu in (hdu for hdu in hdus if hdu.is_table):
-        if has_images and not options.columns and not find_role("flux", hdu.sheet.columns):
+    """Read the first table or images that hold spectra, and all others of the same kind."""
+    found: list[Contents] = []
+    refusals: list[NoSpectrum] = []
+    first = None
+    for sheet, layout, chosen in _candidates(hdus, options):
+        kind = layout.name, "image" in sheet.aliases
+        if first in (None, kind):
+            try:
+                found.append(columns.read(sheet, layout, chosen))
+            except NoSpectrum as refusal:
+                refusals.append(refusal)
+                continue
+            first, tables = kind, layout.tables
+            if tables == "first" and "image" not in sheet.aliases:
+                break
+    if not found:
+        raise _most_telling([*refusals, Unclear("no spectrum was recognised")])
+    return _grouped(found, tables, dict(options.columns).get("id")) if found[1:] else found
+
+
+def _candidates(
+    hdus: list[Hdu], options: ReadOptions
+) -> Iterator[tuple[Sheet, Layout, ReadOptions]]:
+    """Yield images of a known layout, then tables that may be spectra, then other images."""
+    images = [(sheet, layout_of(sheet), options) for sheet in image_sheets(hdus)]
+    is_known = bool(images) and images[0][1] is not UNKNOWN
+    yield from images if is_known else ()
+    # Of a table's address, such as "hdu2.flux", the first part picks the table.
+    tables = {address.rpartition(".")[0] for _, address in options.columns} - {""}
+    for sheet in table_sheets(hdus):
+        names = {f"hdu{hdus.index(sheet.hdu)}", sheet.hdu.name.lower()}
+        if tables and tables <= names:
+            within = {role: address.rpartition(".")[2] for role, address in options.columns}
+            yield sheet, layout_of(sheet), replace(options, columns=within)
             continue
-        try:
-            found.append(_completed(_in_sheet(_table(hdu, hdus), options), [hdu, hdus[0]], hdus))
-        except NoSpectrum as refusal:
-            refusals.append(refusal)
-    if found:
+        layout = layout_of(sheet)
+        if not images or options.columns or layout.columns or find_role("flux", sheet.columns):
+            yield sheet, layout, options
+    yield from () if is_known else images
+
+
+def _grouped(found: list[Contents], tables: str, grouping: str | None) -> list[Contents]:
+    """Join the tables or images that are the orders or arms of one star."""
+    if grouping == "each" or any(len(one) > 1 or one.wavelength is None for one in found):
         return found
-    if refusals and not has_images:
-        raise _most_telling(refusals)
-    described = [hdu for hdu in hdus if hdu.shape][:1] + hdus[:1]
-    return [_completed(images.read(hdus, options), described, hdus)]
+    stars: dict[str | None, list[Contents]] = {}
+    for contents in found:
+        stars.setdefault(None if grouping == "file" else contents.first_id(), []).append(contents)
+    grouped = []
+    for name, parts in stars.items():
+        if parts[1:] and not (tables == "arms" or grouping == "file"):
+            axes = (np.atleast_2d(part.wavelength[:]) for part in parts)
+            if not rows.are_orders(np.vstack(list(map(rows.wavelength_ranges, axes)))):
+                grouped += parts
+                continue
+            if name is None:
+                raise rows.orders_or_stars("extensions")
+        grouped.append(join_as_arms(parts))
+    return grouped
 
 
-def _table(hdu: Hdu, hdus: list[Hdu]) -> Sheet:
-    """Return a table with what its rows share, which may lie in images of one dimension."""
-    shared = images.named_images([other for other in hdus if len(other.shape) == 1])
-    own = hdu.sheet.columns
-    beside = {name: a for name, a in shared.columns.items() if name not in (*own, "flux")}
-    # Other keys mean other things in FITS: FWHM is the seeing, and OBJECT may be a whole field.
-    keys = ("sourceid", "solution", "pos", "fauvever")
-    meta = {key: hdu.header[key] for key in keys if key in hdu.header}
-    return Sheet(own | beside, {**shared.units, **hdu.sheet.units}, meta)
-
-
-def _completed(contents: Contents, described: list[Hdu], hdus: list[Hdu]) -> Contents:
-    """Fill in what the format left open from the usual keys of the `described` headers."""
-    for header in (hdu.header for hdu in described):
-        contents.medium = contents.medium or observation.stated_medium(header)
-        if contents.resolution is None and contents.fwhm is None:
-            # Files of one star each have their own resolution, whereas a file of many has one.
-            shape = (1, 1) if len(contents) == 1 and "FAUVEVER" not in header else ()
-            if power := observation.stated_resolution(header):
-                contents.resolution = np.full(shape, power)
-            elif width := as_number(header.get("SPECFWHM")):
-                contents.fwhm = np.full(shape, width)
-        if len(contents) > 1:
-            continue
-        if contents.ids is None:
-            contents.ids = header.first("OBJECT", "TARGNAME", "OBJNAME")
-        if contents.ra is None:
-            contents.ra, contents.dec = observation.position(header)
-        if contents.barycentric is None and header.text("SPECSYS") in ("TOPOCENT", "GEOCENTR"):
-            contents.barycentric = observation.barycentric_correction(header)
-    contents.look_up = partial(_look_up, contents.look_up, [*described, *hdus], len(contents))
-    return contents
-
-
-def _look_up(own: Any, hdus: list[Hdu], n_spectra: int, name: str) -> Any:
-    """Try the format's own columns, any table with a row for each spectrum, then the headers."""
-    if (value := own(name)) is not None:
-        return value
-    for hdu in hdus:
-        if hdu.is_table and hdu.header["NAXIS2"] == n_spectra and name in hdu.sheet.columns:
-            return hdu.sheet.columns[name]
-    return next((hdu.header[name] for hdu in hdus if name in hdu.header), None)
+def _with_advice(refusal: NoSpectrum, part: Part, options: ReadOptions) -> NoSpectrum:
+    """Add what the file holds, and columns to choose that have been tried and found to work."""
+    if not isinstance(refusal, Unclear):
+        return refusal
+    sheets = [part] if isinstance(part, Sheet) else [*image_sheets(part), *table_sheets(part)]
+    remedy = "give a spectrum that has wavelengths"
+    for choice in ({}, *advice.choices(sheets)):
+        with suppress(NoSpectrum):
+            contents = _describe(part, replace(options, columns=choice))[0]
+            remedy = f"if that is right, give {advice.as_options(choice)}"
+            if not choice:
+                remedy = f"the flux is {contents.origin['flux']} unless another is chosen"
+            break
+    return NoSpectrum(f"{refusal}. The file holds {advice.holdings(sheets)}; {remedy}")

@@ -1,13 +1,21 @@
 """`Sheet`: named arrays with units and metadata, whichever kind of file they came from."""
 
-from collections.abc import Mapping
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fauve.errors import FauveError
 from fauve.formats.lazy import padded
+from fauve.formats.names import medium_in
+
+_ROUNDED = re.compile(r"\d([.,]\d+)?[eE]\+\d\d")
 
 
 @dataclass
@@ -18,23 +26,89 @@ class Sheet:
         columns: arrays, which may be `Lazy`.
         units: of the columns that state one.
         meta: single values, such as header keys.
+        aliases: other names for columns.
+        source: the name of a FITS file.
+        extensions: the names of all its extensions.
+
+    An address is a column's name or number, with any part of it after colons: "data:2" is the
+    second row or band of "data", and "data::2" the second along its next axis. All count from 1.
     """
 
     columns: dict[str, Any]
     units: Mapping[str, str] = field(default_factory=dict)
     meta: Mapping[str, Any] = field(default_factory=dict)
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    source: str = ""
+    extensions: Sequence[str] = ()
 
-    def numbers(self, name: str) -> Any:
-        """Return a column that must hold numbers."""
-        return self.columns[name]
+    def locate(self, address: str) -> str | None:
+        """Return an address in terms of a column's own name, or None if nothing is there."""
+        if address in self.columns:
+            return address
+        name, *places = self.aliases.get(address, address).split(":")
+        name = self.aliases.get(name, "_".join(name.split()))
+        if name not in self.columns and name.isdigit() and 0 < int(name) <= len(self.columns):
+            name = list(self.columns)[int(name) - 1]
+        if name not in self.columns:
+            return None
+        if max(len(places), sum(map(bool, places)) + 1) > self.columns[name].ndim:
+            return None
+        for place, size in zip(places, self.columns[name].shape, strict=False):
+            if place and not (place.isdigit() and 0 < int(place) <= size):
+                return None
+        return ":".join([name, *places])
 
-    def text(self, name: str) -> Any:
-        """Return a column with nothing lost that `as_text` needs, such as leading zeros."""
-        return self.columns[name]
+    def shape(self, address: str) -> tuple[int, ...]:
+        """Return the shape of what is at an address, which is empty if nothing is."""
+        if (found := self.locate(address)) is None:
+            return ()
+        name, *places = [found] if found in self.columns else found.split(":")
+        return tuple(n for n, place in zip_longest(self.columns[name].shape, places) if not place)
 
-    def look_up(self, name: str) -> Any:
+    def array(self, address: str) -> Any:
+        """Return a column, or a part of one."""
+        if address in self.columns:
+            return self.columns[address]
+        name, *places = address.split(":")
+        first, *rest = (slice(int(i) - 1, int(i)) if i else slice(None) for i in places)
+        part = self.columns[name][first][:, *rest]
+        return part.squeeze(tuple(axis for axis, place in enumerate(places) if place))
+
+    def numbers(self, address: str) -> Any:
+        """Return an array that must hold numbers."""
+        return self.array(address)
+
+    def text(self, address: str) -> Any:
+        """Return an array with nothing lost that `as_text` needs, such as leading zeros."""
+        return self.array(address)
+
+    def flags(self, address: str) -> Any:
+        """Return a column of numbers, or of true and false."""
+        return self.numbers(address)
+
+    def fact(self, key: str) -> str:
+        """Return a value of the metadata as text in upper case, or "" if there is none."""
+        value = self.meta.get(key.lower())
+        return "" if value is None else str(value).strip().upper()
+
+    def axis(self, flux: str, unit: str | None) -> tuple[Any, str | None]:
+        """Return the wavelengths that the metadata give a flux, if any, and their unit."""
+        return None, self.meta.get("unit")
+
+    def medium(self, name: str) -> str | None:
+        """Return the medium that a column of wavelengths states, or that one beside it implies."""
+        stated = medium_in(f"{name} {self.units.get(name, '')}")
+        for word, other in (("air", "vacuum"), ("vac", "air"), ("vacuum", "air")):
+            stated = stated or (other if f"{name}_{word}" in self.columns else None)
+        return stated
+
+    def look_up(self, name: str, n_spectra: int) -> Any:
         """Return a column or else a value of the metadata, or None."""
         return self.columns[name] if name in self.columns else self.meta.get(name)
+
+    def without_totals(self) -> Sheet:
+        """Return the table less a last row that is labelled as its totals."""
+        return self
 
 
 def sheet_from_arrays(arrays: Mapping[str, Any], units: Mapping[str, str] | None = None) -> Sheet:
@@ -90,6 +164,26 @@ def as_text(values: Any) -> NDArray[np.str_]:
     if values.dtype.kind == "S":
         values = np.strings.decode(values, "utf-8", "replace")
     return np.asarray(np.strings.strip(values) if values.dtype.kind == "U" else values.astype(str))
+
+
+def as_ids(values: Any) -> NDArray[np.str_]:
+    """Return identifiers as text. Refuse long numbers that have been through floating point."""
+    values = np.asarray(values)
+    if values.dtype.kind == "f":
+        known = np.nan_to_num(values)
+        rounded = values[abs(known) > 2 ** (np.finfo(values.dtype).nmant + 1)]
+        whole = not rounded.size and (known == known.round()).all()
+        ids = np.where(np.isnan(values), "", as_text(known.astype(np.int64) if whole else values))
+    else:
+        ids = as_text(values)
+        suspects = ids[np.strings.find(ids, "+") > 0]
+        rounded = np.array(list(filter(_ROUNDED.fullmatch, suspects.tolist())))
+    if rounded.size:
+        raise FauveError(
+            f"the ids are damaged: {rounded[0]} is a long number that lost its last digits, in a "
+            "spreadsheet or as a float; export the ids again, as text or integers"
+        )
+    return ids
 
 
 def as_values(values: Any) -> NDArray[Any]:

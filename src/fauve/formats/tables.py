@@ -13,17 +13,16 @@ from numpy.typing import NDArray
 from fauve.errors import FauveError
 from fauve.formats.containers import open_parts
 from fauve.formats.failures import blaming
-from fauve.formats.names import find_role, letters
-from fauve.formats.sheet import Sheet, as_number, as_text, as_values, sheet_from_table
+from fauve.formats.names import ERROR_WORDS, find_role, letters
+from fauve.formats.sheet import Sheet, as_ids, as_number, as_values, sheet_from_table
 from fauve.formats.text.sheets import MEND_NUMBER
 from fauve.spectra import Spectra
 from fauve.wording import first_few
 
 _FILE_COLUMNS = ("file", "filename", "file_name", "path")
-_ERROR_WORDS = ("error", "err", "e", "sigma", "sig", "unc", "uncertainty", "std")
 _SPELLINGS = {
     "value": ("{}",),
-    "error": tuple(form for word in _ERROR_WORDS for form in (f"{{}}_{word}", f"{word}_{{}}")),
+    "error": tuple(form for word in ERROR_WORDS for form in (f"{{}}_{word}", f"{word}_{{}}")),
     "lower": ("{}_lower", "{}_min"),
     "upper": ("{}_upper", "{}_max"),
 }
@@ -116,7 +115,7 @@ def read_table(source: Any) -> Columns:
 def _columns(sheet: Sheet) -> Columns:
     textual = {find_role("id", sheet.columns), *_FILE_COLUMNS}
     return Columns(
-        (name, as_text(sheet.text(name)[:]) if name in textual else as_values(column[:]))
+        (name, as_ids(sheet.text(name)[:]) if name in textual else as_values(column[:]))
         for name, column in sheet.columns.items()
     )
 

@@ -7,8 +7,8 @@ from typing import IO
 from fauve.errors import FauveError
 from fauve.formats.lazy import check_size
 from fauve.formats.sheet import Sheet, sheet_from_table
-from fauve.formats.text.sheets import whole_lines
 
+_BLOCK = 1 << 22
 _REMOTE = re.compile(rb"<(\w+:)?STREAM[^>]*\bhref\s*=")
 _SIZE = re.compile(rb"""\b(?:nrows|arraysize)\s*=\s*["'](\d+)""")
 
@@ -26,8 +26,9 @@ def votable_sheets(file: IO[bytes]) -> Iterator[Sheet]:
 
 def _check(file: IO[bytes]) -> None:
     """astropy would fetch any address, and take memory for any size, that a file names."""
-    claimed = 0
-    for block in whole_lines(file):
+    claimed, block = 0, b""
+    while more := file.read(_BLOCK):
+        block = block[-_BLOCK:] + more  # A tag may lie across two blocks.
         if _REMOTE.search(block):
             raise FauveError("this VOTable keeps its data elsewhere; save it with the data inside")
         claimed = max([claimed, *map(int, _SIZE.findall(block))])

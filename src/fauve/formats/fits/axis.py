@@ -5,7 +5,7 @@ from itertools import count, takewhile
 from typing import Any
 
 import numpy as np
-from numpy.polynomial import chebyshev, legendre
+from numpy.polynomial import chebyshev, legendre, polynomial
 from numpy.typing import NDArray
 
 from fauve.errors import FauveError
@@ -14,30 +14,35 @@ from fauve.formats.fits.header import Header
 from fauve.formats.names import unit_in, without_medium
 from fauve.formats.units import angstroms_per
 
-_OTHER_AXES = ("RA--", "DEC-", "GLON", "GLAT", "ELON", "VELO", "VRAD", "VOPT", "TIME")
+_OTHER_AXES = ("RA--", "DEC-", "GLON", "GLAT", "ELON", "VELO", "VRAD", "VOPT", "TIME", "PIX")
 _WAT_WIDTH = 68
 
 # No logarithm of a wavelength is above this, and no wavelength in Angstrom or nm below it.
 _LARGEST_LOGARITHM = 15
 
 
-def wavelength_axis(header: Header, n_pixels: int) -> NDArray[np.float64]:
-    """Return the wavelengths along the first axis, in the header's unit."""
+def wavelength_axis(header: Header, n_pixels: int, unit: str | None) -> NDArray[np.float64] | None:
+    """Return the wavelengths along the first axis, or None if the header has none.
+
+    An axis that is labelled as pixels counts only if `unit` is a length.
+    """
+    if is_multispec(header):
+        return multispec_axes(header, n_pixels)
     kind, start = header.text("CTYPE1"), header.first("CRVAL1", "W0")
     step = header.first("CD1_1") or header.get("PC1_1", 1) * (header.first("CDELT1", "WPC") or 0)
-    if kind.startswith(_OTHER_AXES) or start is None or not step or start == step == 1:
-        raise NoSpectrum(
-            "the image has no wavelength axis (CRVAL1 and CDELT1); give a spectrum that is "
-            "calibrated in wavelength"
-        )
+    other = kind.startswith(_OTHER_AXES) and not (kind[:3] == "PIX" and angstroms_per(unit or ""))
+    if other or start is None or not step or (step == 1 and start in (0, 1)):
+        return None
     if re.fullmatch(r"(WAVE|AWAV)-(?!LOG|WAV)\w{3}", kind):
         raise FauveError(f"a {kind} axis is not supported; save the wavelengths in a table")
     start = float(start)
-    offsets = float(step) * (np.arange(1, n_pixels + 1) - float(header.get("CRPIX1", 1)))
+    # The standard's reference pixel is 0 unless given. IRAF's older W0 is at the first.
+    reference = float(header.get("CRPIX1", 0 if "CRVAL1" in header else 1))
+    offsets = float(step) * (np.arange(1, n_pixels + 1) - reference)
     logarithmic = "LOG" in kind or header.text("DC-FLAG") in ("1", "1.0", "TRUE")
     with np.errstate(over="ignore"):
         # The standard's form gives the wavelength itself, although some files give its logarithm.
-        in_angstrom = angstroms_per(axis_unit(header) or "A") == 1
+        in_angstrom = angstroms_per(unit or "A") == 1
         if kind.endswith("-LOG") and not (in_angstrom and start < _LARGEST_LOGARITHM):
             return start * np.exp(offsets / start)
         if logarithmic and start < _LARGEST_LOGARITHM:
@@ -63,6 +68,11 @@ def multispec_axes(header: Header, n_pixels: int) -> NDArray[np.float64]:
     physical = (np.arange(1, n_pixels + 1) - header.get("LTV1", 0)) / header.get("LTM1_1", 1)
     numbers = ([float(word.upper().replace("D", "E")) for word in e.split()] for e in entries)
     return np.array([_aperture(entry, physical) for entry in numbers])
+
+
+def polynomial_axes(terms: NDArray[Any], pixels: NDArray[Any]) -> NDArray[np.float64]:
+    """Return (orders, pixels) wavelengths from (orders, powers) coefficients."""
+    return polynomial.polyval(pixels.astype(float), terms.T)
 
 
 def _attributes(header: Header, axis: int) -> str:

@@ -21,6 +21,7 @@ from fauve.formats.sheet import Sheet, sheet_from_table, with_gaps
 BLOCK = 2880
 
 _MOST_HEADER_BLOCKS = 10_000
+_BARE_KEYS = 10
 # Bytes of a table at a time, so that one narrow column does not cost the memory of them all.
 _MOST_READ = 1 << 26
 _END = re.compile(rb"(?:.{80})*?END {77}", re.DOTALL)
@@ -30,7 +31,7 @@ _FORM = re.compile(r"(\d*)([LBIJKEDA])\d*")
 COLUMN_TYPES = {"L": "S1", "B": "u1", "I": ">i2", "J": ">i4", "K": ">i8", "E": ">f4", "D": ">f8"}
 
 
-@dataclass
+@dataclass(eq=False)
 class Hdu:
     """One header, and the image or table that follows it, in the file named `source`."""
 
@@ -42,8 +43,9 @@ class Hdu:
 
     @cached_property
     def name(self) -> str:
-        """EXTNAME, in upper case."""
-        return self.header.text("EXTNAME")
+        """EXTNAME in upper case, unless it is one that libraries give to any image."""
+        name = self.header.text("EXTNAME")
+        return "" if name in ("PRIMARY", "COMPRESSED_IMAGE") else name
 
     @cached_property
     def is_table(self) -> bool:
@@ -64,6 +66,8 @@ class Hdu:
             section = self._in_astropy().section
             return Lazy(self.shape, lambda start, stop: section[start:stop])
         raw = stored(self.file, self.offset, _PIXELS[self.header["BITPIX"]], self.shape)
+        if self.header["BITPIX"] > 0 and (blank := self.header.get("BLANK")) is not None:
+            raw = derived(raw, partial(_without, blank))
         return _scaled(raw, self.header.get("BSCALE", 1), self.header.get("BZERO", 0))
 
     @cached_property
@@ -83,7 +87,11 @@ class Hdu:
 
     def _columns(self, forms: list[tuple[str, ...]]) -> dict[str, Any]:
         header = self.header
-        row = np.dtype([("", *_field(int(repeat or 1), code)) for repeat, code in forms])
+        fields = (
+            _field(int(repeat or 1), code, header.text(f"TDIM{i}"))
+            for i, (repeat, code) in enumerate(forms, 1)
+        )
+        row = np.dtype([("", *field) for field in fields])
         if row.itemsize != header["NAXIS1"]:
             raise ValueError("a table's columns do not add up to its width")
         # All columns of the same rows come from one read.
@@ -132,7 +140,9 @@ def read_hdus(file: IO[bytes], source: str) -> list[Hdu]:
         check_size(f"the header of HDU {len(hdus)}", size, end - place)
         hdus.append(Hdu(file, source, len(hdus), header, place))
         place += -(-size // BLOCK) * BLOCK
-    return hdus
+    # Compression moves a primary image into the first extension.
+    was_moved = len(hdus) > 1 and "ZSIMPLE" in hdus[1].header and len(hdus[0].header) < _BARE_KEYS
+    return hdus[1:] if was_moved else hdus
 
 
 def _read_header(file: IO[bytes], place: int) -> tuple[Header, int]:
@@ -150,10 +160,11 @@ def _axes(header: Header, key: str) -> tuple[int, ...]:
     return tuple(int(header[f"{key}{i}"]) for i in range(header[key], 0, -1))
 
 
-def _field(repeat: int, code: str) -> tuple[str, tuple[int, ...]]:
+def _field(repeat: int, code: str, dimensions: str) -> tuple[str, tuple[int, ...]]:
     if code == "A":
         return f"S{repeat}", ()
-    return COLUMN_TYPES[code], () if repeat == 1 else (repeat,)
+    shape = tuple(int(n) for n in re.findall(r"\d+", dimensions)[::-1] if n != "1")
+    return COLUMN_TYPES[code], shape if math.prod(shape) == repeat else (repeat,)
 
 
 def _without(null: int, values: Any) -> Any:

@@ -1,5 +1,7 @@
 """A FITS header whose values are parsed only when asked for."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -13,6 +15,8 @@ _INTEGER = re.compile(r"[+-]?\d+")
 class Header(Mapping[str, Any]):
     """Keys may be in any case, and are given without HIERARCH."""
 
+    _beneath: Header | None = None
+
     def __init__(self, cards: str) -> None:
         self._cards = cards
         # Backwards, so that the first of a repeated key counts.
@@ -23,8 +27,20 @@ class Header(Mapping[str, Any]):
                 if cards.startswith("HIERARCH ", i) and "=" in (card := cards[i + 9 : i + CARD]):
                     self._places[card.partition("=")[0].strip().upper()] = i
 
+    def over(self, other: Header) -> Header:
+        """Return a header that looks in `other` for the keys that this one lacks."""
+        both = Header("")
+        both._cards, both._places, both._beneath = self._cards, self._places, other
+        return both
+
     def __getitem__(self, key: str) -> Any:
-        place = self._places[key.upper()]
+        if (value := self.get(key)) is None and key not in self:
+            raise KeyError(key)
+        return value
+
+    def get(self, key: str, default: Any = None) -> Any:
+        if (place := self._places.get(key.upper())) is None:
+            return default if self._beneath is None else self._beneath.get(key, default)
         value = self._cards[place : place + CARD].partition("=")[2]
         if not (text := _TEXT.match(value)):
             return _literal(value.partition("/")[0].strip())
@@ -35,7 +51,7 @@ class Header(Mapping[str, Any]):
         return whole.replace("''", "'")
 
     def __contains__(self, key: object) -> bool:
-        return str(key).upper() in self._places
+        return str(key).upper() in self._places or key in (self._beneath or ())
 
     def __iter__(self) -> Iterator[str]:
         return reversed(self._places)

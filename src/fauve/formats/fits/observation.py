@@ -15,9 +15,26 @@ from fauve.spectra.wavelengths import SPEED_OF_LIGHT
 _SEXAGESIMAL = re.compile(r"([+-]?)(\d+)[: ]+(\d+)[: ]+(\d+\.?\d*)")
 _LONGITUDE = ("ESO TEL GEOLON", "OBSGEO-L", "SITELONG", "LONG_OBS", "GEOLON")
 _LATITUDE = ("ESO TEL GEOLAT", "OBSGEO-B", "SITELAT", "LAT_OBS", "GEOLAT")
-_GIVEN = ("ESO QC VRAD BARYCOR", "ESO DRS BERV", "BERV")
+_GIVEN = ("ESO QC VRAD BARYCOR", "ESO DRS BERV", "TNG DRS BERV", "BERV")
+_RESOLVING_POWERS = ("SPEC_RES", "RESOLUTION", "RESPOWER", "SPECRP", "SPECRES")
+# Apache Point and Las Campanas, which APOGEE names but does not place.
+_SITES = {"APO": (-105.820, 32.780), "LCO": (-70.692, -29.015)}
 _MJD_ZERO = 2400000.5
 _DAY = 86400.0
+
+
+def stated_facts(header: Header, alone: bool) -> dict[str, Any]:
+    """Return the fields of `Contents` that a header gives. Some hold only for a star `alone`."""
+    facts: dict[str, Any] = {"medium": stated_medium(header)}
+    # Files of one star each have their own resolution, whereas a file of many has one.
+    shape = (1, 1) if alone and "FAUVEVER" not in header else ()
+    if power := stated_resolution(header):
+        facts["resolution"] = np.full(shape, power)
+    elif width := as_number(header.get("SPECFWHM")):
+        facts["fwhm"] = np.full(shape, width)
+    if alone:
+        facts["ra"], facts["dec"] = position(header)
+    return facts
 
 
 def position(header: Header) -> tuple[float | None, float | None]:
@@ -45,7 +62,7 @@ def stated_medium(header: Header) -> str | None:
 
 def stated_resolution(header: Header) -> float | None:
     """Return the resolving power, if the header gives it or the lines' width in km/s."""
-    power = as_number(header.first("SPEC_RES", "RESOLUTION", "RESPOWER", "SPECRP"))
+    power = as_number(header.first(*_RESOLVING_POWERS))
     width = as_number(header.get("RESVEL"))
     power = power or (SPEED_OF_LIGHT / width if width else 0)
     return power if power >= LEAST_RESOLUTION else None
@@ -55,6 +72,7 @@ def barycentric_correction(header: Header) -> float | None:
     """Return the km/s to add to a velocity measured at the telescope, if the header allows."""
     (ra, dec), mjd = position(header), _middle_of_exposure(header)
     site = _degrees(header.first(*_LONGITUDE)), _degrees(header.first(*_LATITUDE))
+    site = _SITES.get(header.text("TELESCOP")[:3], site) if None in site else site
     if header.text("SPECSYS") == "GEOCENTR":
         site = None, None
     # Pipelines' own values come second, since UVES's can be 0.1 km/s out.
@@ -68,6 +86,8 @@ def barycentric_correction(header: Header) -> float | None:
 def _middle_of_exposure(header: Header) -> float | None:
     if (middle := as_number(header.first("MJD-AVG", "MJD-MID"))) is not None:
         return middle
+    if (middle := as_number(header.get("JD-MID"))) is not None:
+        return middle - _MJD_ZERO
     start, date = as_number(header.get("MJD-OBS")), header.text("DATE-OBS")
     if start is None and re.fullmatch(r"\d{4}-\d\d-\d\dT[\d:.]+", date):
         start = (np.datetime64(date) - np.datetime64("1858-11-17")) / np.timedelta64(1, "D")

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fauve.errors import FauveError
-from fauve.formats.surveys import gaia
+from fauve.formats.layouts import gaia
 from fauve.formats.writing.binary import Rows
 
 _TRANSITS = ("combined_transits", "combined_ccds", "deblended_ccds")
@@ -46,7 +46,8 @@ def _columns(rows: Rows) -> Rows:
 
 
 def _header(columns: Rows) -> str:
-    lines = ["%ECSV 1.0", "---", "delimiter: ','", "datatype:"]
+    # Without a stated frame, they would be taken to be at rest, as Gaia's own are.
+    lines = ["%ECSV 1.0", "---", "delimiter: ','", "meta: {specsys: BARYCENT}", "datatype:"]
     for name, values in columns.items():
         kind = "string" if values.ndim == 2 or values.dtype.kind == "U" else values.dtype.name
         subtype = ", subtype: 'float32[null]'" if values.ndim == 2 else ""

@@ -1,4 +1,4 @@
-"""Gaia's mean RVS spectra, from DataLink in any container or from the bulk files."""
+"""Gaia's mean RVS spectra, from DataLink in any container or from the bulk files, and MATISSE's."""
 
 import re
 from typing import Any
@@ -7,10 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fauve.errors import FauveError
-from fauve.formats import columns
 from fauve.formats.contents import Contents
 from fauve.formats.failures import NoSpectrum
-from fauve.formats.options import ReadOptions
+from fauve.formats.layouts.layout import Layout
 from fauve.formats.sheet import Sheet
 
 RESOLUTION = 11_500.0
@@ -20,6 +19,8 @@ FIRST, LAST = 8460.0, 8700.0
 _DR3_STEP, _DR3_CORRELATION = 0.1, (0.78, 0.40, 0.13, 0.03)
 _DETECTOR_PIXEL = 0.245
 _XP_SAMPLES = 343
+# MATISSE's 800 pixels are means of three of DR3's, whose correlations then sum to this one.
+_BINNED_STEP, _BINNED_CORRELATION = 0.03, (0.29,)
 
 
 class XpSpectrum(NoSpectrum):
@@ -52,7 +53,7 @@ def is_other_product(name: str) -> bool:
     return bool(re.search(r"(^|/)(?!RVS(-|_RAW|_COMB))[A-Z_]+(-Gaia|_RAW|_COMBINED)", name))
 
 
-def recognises(sheet: Sheet) -> bool:
+def _is_gaias(sheet: Sheet) -> bool:
     names = sheet.columns.keys()
     if "bp_coefficients" in names:
         return True
@@ -72,12 +73,14 @@ def _has(sheet: Sheet, *names: str) -> bool:
     return any(name in sheet.columns or name in sheet.meta for name in names)
 
 
-def read(sheet: Sheet, options: ReadOptions) -> Contents:
-    if "bp_coefficients" in sheet.columns or sheet.columns["flux"].shape[1:] == (_XP_SAMPLES,):
+def _bulk_axis(sheet: Sheet) -> Any:
+    """Return the wavelengths that the bulk files leave out."""
+    if "bp_coefficients" in sheet.columns or sheet.shape("flux")[1:] == (_XP_SAMPLES,):
         raise XpSpectrum
-    contents = columns.read(sheet, options)
-    if contents.wavelength is None:
-        contents.wavelength = sampling(contents.flux.shape[1])
+    return None if "wavelength" in sheet.columns else sampling(sheet.shape("flux")[-1])
+
+
+def _sampling_and_source(contents: Contents, sheet: Sheet) -> None:
     first = contents.wavelength if contents.wavelength.ndim == 1 else contents.wavelength[:1][0]
     if len(first := first[np.isfinite(first)]) < 2:
         raise FauveError("the first star has no wavelengths; fetch the file again")
@@ -86,13 +89,10 @@ def read(sheet: Sheet, options: ReadOptions) -> Contents:
     contents.unit = "nm" if first.min() < LAST / 10 else "Angstrom"
     steps = np.abs(np.diff(first[:50])) * (10 if contents.unit == "nm" else 1)
     contents.correlation = noise_correlation(max(float(steps.min()), _DR3_STEP / 10))
-    contents.medium = contents.medium or "vacuum"
-    contents.resolution, contents.fwhm = RESOLUTION, None
-    if "source_id" not in sheet.columns:
+    if "id" not in contents.origin:
         contents.ids = str(sheet.meta.get("source_id") or sheet.meta.get("sourceid") or "") or None
     if contents.ra is None:
         contents.ra, contents.dec = _position(sheet)
-    return contents
 
 
 def _position(sheet: Sheet) -> Any:
@@ -100,3 +100,49 @@ def _position(sheet: Sheet) -> Any:
     text = place if isinstance(place, str) else " ".join(map(str, place))
     numbers = re.findall(r"-?[\d.]+(?:[eE][-+]?\d+)?", text)
     return map(float, numbers) if len(numbers) == 2 else (None, None)
+
+
+def _is_matisses(sheet: Sheet) -> bool:
+    """MATISSE v4 takes a (pixels, stars) image, and then a start and a step in nm."""
+    return sheet.shape("hdu1") in ((2,), (2, 1), (1, 2)) and "CRVAL1" not in sheet.meta
+
+
+def _matisse_axis(sheet: Sheet) -> Any:
+    start, step = sheet.numbers(sheet.aliases["hdu1"])[:].ravel()
+    return start + step * np.arange(sheet.shape("hdu0")[0])
+
+
+def _if_in_gaias_window(contents: Contents, sheet: Sheet) -> None:
+    """The layout states neither medium nor resolution, so only Gaia's own window implies them."""
+    start, step = contents.wavelength[0], contents.wavelength[1] - contents.wavelength[0]
+    if abs(10 * start - FIRST) < 5:
+        contents.instrument, contents.frame = "Gaia RVS", "SOURCE"
+        contents.medium, contents.resolution = "vacuum", RESOLUTION
+        binned = np.isclose(step, _BINNED_STEP)
+        contents.correlation = _BINNED_CORRELATION if binned else noise_correlation(10 * step)
+
+
+LAYOUTS = [
+    Layout(
+        "Gaia RVS",
+        "Gaia RVS",
+        when=_is_gaias,
+        columns={"wavelength": _bulk_axis},
+        tables="each",
+        medium="vacuum",
+        frame="SOURCE",
+        resolution=RESOLUTION,
+        finish=_sampling_and_source,
+    ),
+    Layout(
+        "MATISSE v4",
+        holds="hdu0 hdu1",
+        when=_is_matisses,
+        columns={
+            "flux": lambda sheet: sheet.numbers(sheet.aliases["hdu0"])[:].T,
+            "wavelength": _matisse_axis,
+        },
+        unit="nm",
+        finish=_if_in_gaias_window,
+    ),
+]

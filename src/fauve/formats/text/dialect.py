@@ -13,9 +13,12 @@ from fauve.formats.names import find_role, split_unit
 from fauve.formats.text.cells import MISSING
 from fauve.formats.units import angstroms_per
 
+ECSV = b"# %ECSV"
+
 # The last lines show what a row looks like, since titles and headers come first.
 _SAMPLE = 5
 _MOST_TITLE_LINES = 5000
+_LONGEST_ROW = 1 << 20
 # A header in a comment may have a rule, units and an empty comment under it.
 _HEADER_REACH = 4
 
@@ -24,6 +27,7 @@ _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([ed][+-]?\d+)?|\[0\]", re.IG
 _ARRAY = re.compile(r"[\[({]\s*(?:[-+.\d]|nan|null)[^][(){}, ]*[, ][^][(){}]*[])}]", re.IGNORECASE)
 _WORDED = re.compile(r"[^\W_]")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_TOTALS = re.compile(r"\W*((grand )?totals?|sum|mean|average)\b", re.IGNORECASE)
 _COMMENT_MARKS = "#!%;/*\\ \t"
 _FACT = re.compile(
     r"(?:K )?([A-Za-z][\w/ -]{0,30}?)\s*(?:[:=,;\t]|\s\s|\s(?=['\d]))\s*('[^']*'|[^,;\t]*)"
@@ -31,7 +35,7 @@ _FACT = re.compile(
 
 
 @dataclass(frozen=True)
-class Layout:
+class Dialect:
     """How to read a table of text.
 
     Attributes:
@@ -41,7 +45,8 @@ class Layout:
         names: of the columns in lower case. Those without one are called "1", "2", ...
         units: of the columns that state one.
         arrays: the columns whose cells hold lists of numbers.
-        meta: what lines above the table state, such as "# medium: air".
+        meta: what lines above the table state, such as "# medium: air", and the first as "title".
+        ends_in_totals: whether the last row is labelled as a total or a mean.
     """
 
     start: int
@@ -51,14 +56,14 @@ class Layout:
     units: dict[str, str]
     arrays: set[str]
     meta: dict[str, object]
+    ends_in_totals: bool
 
 
-def find_layout(text: bytes) -> Layout:
+def find_dialect(text: bytes) -> Dialect:
     """Inspect the two ends of some whole lines."""
     last = list(islice(filter(_holds_cells, _lines_from_end(text)), _SAMPLE))
     if not last:
         raise FauveError("the file is empty, or holds only comments; fetch or write it again")
-    ecsv = text.startswith(b"# %ECSV")
     delimiter = _find_delimiter(last)
     sample = [_split(line, delimiter) for line in last]
     width = Counter(map(len, sample)).most_common(1)[0][0]
@@ -69,13 +74,14 @@ def find_layout(text: bytes) -> Layout:
     headings, labels = _find_header(above, delimiter, len(first))
     filled = [i for row in (*sample, headings) for i, cell in enumerate(row) if cell]
     names, units = _name_columns(headings, labels, min(max(filled) + 1, len(first)))
-    meta = _facts(above)
-    if ecsv:
+    meta = {"title": "".join(above[:1])} | _facts(above)
+    if text.startswith(ECSV):
         units, meta = _ecsv_header(above)
     arrays = {
         name for row in sample for name, cell in zip(names, row, strict=False) if cell == "[0]"
     }
-    return Layout(start, delimiter, _find_point(sample, delimiter), names, units, arrays, meta)
+    point, totals = _find_point(sample, delimiter), bool(_TOTALS.match(last[0]))
+    return Dialect(start, delimiter, point, names, units, arrays, meta, totals)
 
 
 def _decode(line: bytes) -> str:
@@ -97,6 +103,8 @@ def _holds_cells(line: str) -> bool:
 def _split(line: str, delimiter: str) -> list[str]:
     """Cut a line into cells, with "[0]" in place of each list of numbers."""
     line = _ARRAY.sub("[0]", line)
+    if len(line) > _LONGEST_ROW:
+        raise FauveError("a line is over the limit of 1 MB outside its lists; check the file")
     if not delimiter:
         cells = re.findall(r'"(?:[^"]|"")*"|\S+', re.split(r"\s#", line)[0])
     elif '"' in line:
@@ -147,6 +155,8 @@ def _find_first_row(
         start = found.start() + (len(BOM_UTF8) if found[0].startswith(BOM_UTF8) else 0)
         here = (len(above), start, cells + [""] * (width - len(cells)))
         full = len(cells) > width // 2 and (headed or sum(map(bool, cells)) >= min(width, 2))
+        # Libre-ESpRIT counts its rows, and its columns after the first, in a line of their own.
+        full &= width < 3 or cells[1:] != [str(width - 1)]
         if is_row and full and (numbers > words if numeric else headed):
             n_above, start, cells = first or here
             return above[:n_above], start, cells
@@ -182,7 +192,7 @@ def _split_header(line: str, delimiter: str, width: int) -> list[str]:
     ways = (
         _split(line, delimiter),
         re.findall(r"\S+(?:\s+[(\[][^][()]*[)\]])?", line),
-        re.split(r"\s\s+|\t|,", line.strip()),
+        re.split(r"\s*\|\s*|\s\s+|\t|,", line.strip(" \t|")),
     )
     for cells in ways:
         if len(cells) >= width and not any(cells[width:]):
