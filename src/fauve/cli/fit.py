@@ -106,6 +106,7 @@ def summary_lines(summary: Summary) -> list[str]:
     if summary.n_outside:
         outside = count(summary.n_outside, "spectrum lies", "spectra lie")
         lines.append(f"{outside} outside the grid's wavelengths, as in {summary.outside}.")
+    lines += [f"{count(n, 'spectrum', 'spectra')} {note}." for note, n in summary.notes.items()]
     if summary.n_unlisted:
         lines.append(
             f"{summary.n_unlisted:,} had no row in the per-star table; their per_star is 0."

@@ -139,7 +139,8 @@ class Job:
                 wavelength = np.broadcast_to(spectra.wavelength, spectra.flux.shape)
                 result = replace(result, arrays={"wavelength": wavelength, **result.arrays})
             sample = Sample.of(spectra, result, order.task.number, first + rows, order.bar)
-            parts.append(Part.of(result, sample=sample, n_outside=n_outside, outside=outside))
+            part = Part.of(result, sample=sample, n_outside=n_outside, outside=outside)
+            parts.append(replace(part, notes=spectra.note_counts()))
             places.append(rows)
         return Part.joined(parts, np.argsort(np.concatenate(places)))
 

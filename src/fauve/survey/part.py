@@ -19,7 +19,7 @@ from fauve.kernels.jit import Array
 from fauve.result import Result
 from fauve.survey.sample import Sample
 
-_FACTS = ("task", "first", "last", "n_outside", "outside", "n_listed")
+_FACTS = ("task", "first", "last", "n_outside", "outside", "n_listed", "notes")
 
 SUFFIXES = (".npz", ".parquet", ".sha256")
 """Of a saved part's arrays, of its rows, and of the checksums of both."""
@@ -38,6 +38,7 @@ class Part:
         n_outside: how many of the spectra lie outside the grid's wavelengths.
         outside: the file and the wavelengths of one of those, as a message.
         n_listed: how many of the rows were found in the table `per_star`.
+        notes: what reading found to remark on, each with its number of rows.
         arrays: larger things kept on request, with a row for each row.
         path: where the rows, arrays and sample are, once they have left memory.
     """
@@ -51,6 +52,7 @@ class Part:
     n_outside: int = 0
     outside: str = ""
     n_listed: int = 0
+    notes: Mapping[str, int] = field(default_factory=dict)
     rows: Rows = None
     arrays: Mapping[str, Array] = field(default_factory=dict)
     sample: Sample = field(default_factory=Sample)
@@ -88,6 +90,7 @@ class Part:
             n_outside=sum(part.n_outside for part in parts),
             outside=next((part.outside for part in parts if part.outside), ""),
             n_listed=sum(part.n_listed for part in parts),
+            notes=sum((Counter(part.notes) for part in parts), Counter[str]()),
             rows=rows if order is None else rows.take(order),
             arrays=arrays,
             sample=Sample(tuple(block for part in parts for block in part.sample.blocks)).best(),

@@ -44,6 +44,7 @@ class Summary:
         n_outside: the spectra that lie wholly outside the grid's wavelengths.
         outside: the file and the wavelengths of one of those, as a message.
         flags: how many rows carry each flag that occurs.
+        notes: what reading found to remark on, each with its number of spectra.
         failures: the files that could not be used, each with its `path` and `cause`.
         seconds: on the clock, from start to end.
         result: the rows themselves, if no output was named.
@@ -57,6 +58,7 @@ class Summary:
     n_outside: int
     outside: str
     flags: dict[Flag, int]
+    notes: dict[str, int]
     failures: tuple[FileError, ...]
     seconds: float
     result: Result | None
@@ -122,6 +124,7 @@ def fit_survey(
         n_outside=sum(part.n_outside for part in parts),
         outside=next((part.outside for part in parts if part.outside), ""),
         flags={flag: count for flag, count in counts.items() if count},
+        notes=dict(sum((Counter(part.notes) for part in parts), Counter[str]())),
         failures=failures,
         result=None if path else outputs.gather(heading, parts),
         seconds=time.perf_counter() - started,
