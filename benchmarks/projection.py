@@ -9,9 +9,9 @@ from benchmarks.harness import DATA, ferre_rate, noisy_truth, seconds, show
 from benchmarks.table1 import PLAIN, load_grid
 from fauve.grid.compression import Factors
 from fauve.kernels.parallel import one_blas_thread
+from fauve.projection.coordinates import ReducedModels
 from fauve.projection.kernel import Regression
 from fauve.projection.matisse import Matisse, Projector
-from fauve.projection.space import Space
 
 STARTS = (None, "seeds", "matisse", "kernel", "nearest")
 
@@ -30,12 +30,9 @@ def triple(values, form=".2f"):
     return " / ".join(f"{value:{form}}" for value in values)
 
 
-def space_of(grid, spectra):
+def reduced_models(grid, spectra):
     """Return the models as the projections see them for these spectra."""
-    fitter = fauve.Fitter(grid, **PLAIN)
-    fitter.fit(spectra[:1])
-    (prepared,) = fitter._fit_block.instruments._prepared.values()
-    return prepared.part(Space)
+    return ReducedModels.of(fauve.Fitter(grid, **PLAIN).problem(spectra[:1]))
 
 
 def accuracy(grid):
@@ -71,11 +68,11 @@ def speed(grid):
         fitter, few = fauve.Fitter(grid, method=method, threads=1), spectra[:2000]
         rate = len(few) / seconds(lambda fitter=fitter, few=few: fitter.fit(few))
         show("  with velocity, continuum and outliers", f"{rate:,.0f} /s")
-    space, nodes = space_of(grid, spectra), np.arange(len(grid))
+    reduced, nodes = reduced_models(grid, spectra), np.arange(len(grid))
 
     def build():
-        bank = Projector(space, Matisse()).bf
-        bank.fetch(nodes, bank.levels(np.full(len(nodes), 0.02)))
+        cache = Projector(reduced, Matisse()).bf
+        cache.fetch(nodes, cache.levels(np.full(len(nodes), 0.02)))
 
     show("building every projection at one noise", f"{seconds(build, 1):.2f} s", "under 2 s")
 
@@ -96,14 +93,14 @@ def search(grid):
     axes = (np.linspace(*ends, n) for ends, n in zip(grid.bounds.T, (50, 50, 40), strict=True))
     large = drawn_from(grid, np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 3))
     spectra = observed(50, 1000)[0]
-    space, start = space_of(large, spectra), time.process_time()
-    regression = space.part(Regression, fauve.Kernel())
+    reduced, start = reduced_models(large, spectra), time.process_time()
+    regression = reduced.cached(Regression, fauve.Kernel())
     show(f"preparing the kernel for {len(large):,} models", f"{time.process_time() - start:.1f} s")
-    correlations, (mean, basis) = regression.correlations, space.pixels()
+    correlations, (mean, basis) = regression.correlations, reduced.pixels()
     units = correlations.normalise((spectra.flux - mean) @ basis.T)[0]
     ours = seconds(lambda: correlations.index.around(units, regression.margin))
     show("  its search", f"{ours / len(units) * 1e6:.1f} us a spectrum")
-    on_pixels = (mean + space.coordinates @ basis).astype(np.float32)
+    on_pixels = (mean + reduced.coordinates @ basis).astype(np.float32)
     rivals = {
         "on the pixels": (spectra.flux, on_pixels),
         "in 32 components": (units, correlations.models),

@@ -3,7 +3,6 @@
 import time
 from dataclasses import replace
 from functools import cache
-from unittest.mock import patch
 
 import numpy as np
 
@@ -11,8 +10,8 @@ import fauve
 from benchmarks.harness import DATA, show
 from benchmarks.spectra import rate
 from fauve.formats import match_rows
-from fauve.models.spectrum import airglow
 from fauve.spectra.resampling import resampling
+from fauve.spectra.sky import NIGHT_SKY
 from fauve.spectra.wavelengths import FWHM_PER_SIGMA, SPEED_OF_LIGHT, convert_medium
 from scripts.build_rvs import with_galactic_alpha
 
@@ -207,8 +206,9 @@ def main():
     show("LAMOST: error of that scatter, by bootstrap", triple(np.std(resampled, axis=0)))
     scatters = []
     for factor in 0.5, 0.7, 0.8, 1, 1.2, 1.4, 2:
-        with patch.object(airglow, "_SIGMAS", factor * airglow._SIGMAS):
-            scatters.append(score(fauve.fit("rvs", spectra), labels, bright)[0])
+        sky = replace(NIGHT_SKY, residue=factor * NIGHT_SKY.residue)
+        seen = replace(spectra, instrument=fauve.Instrument(sky=sky))
+        scatters.append(score(fauve.fit("rvs", seen), labels, bright)[0])
     show("LAMOST: least scatter, at half to twice the airglow", triple(np.min(scatters, axis=0)))
     show("LAMOST: greatest", triple(np.max(scatters, axis=0)))
     misses = (result.values[:, :3] - labels)[bright]

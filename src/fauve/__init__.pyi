@@ -34,3 +34,6 @@ from .survey.run import fit_survey as fit_survey
 from .survey.shards import merge_shards as merge_shards
 
 __version__: str
+from .likelihood.parameters import Parameter as Parameter
+from .models.spectrum.terms.term import Term as Term
+from .spectra.instrument import Instrument as Instrument

@@ -1,4 +1,3 @@
-import inspect
 import subprocess
 import sys
 
@@ -32,7 +31,7 @@ def test_without_an_output_every_row_is_printed(tmp_path):
 
 
 def test_every_setting_of_the_fitter_has_an_option():
-    settings = set(inspect.signature(fauve.Fitter).parameters)
+    settings = {"grid", *fauve.Fitter().settings.keywords()} - {"terms"}  # Terms are code.
     assert settings <= {option.name for option in fit.params}
 
 

@@ -156,7 +156,7 @@ def test_a_parameter_with_no_effect_is_flagged_and_costs_the_others_nothing(fitt
     flux[:, -20:] *= 1 - 0.1 * nodes[:, 3:]
     spectra = replace(spectra, mask=np.arange(501) > 470)
     grid = toys.grid(nodes, flux, names=[*toys.NAMES, "idle"])
-    result = fauve.Fitter(grid, **fitter.settings).fit(spectra)
+    result = fauve.Fitter(grid, **fitter.settings.keywords()).fit(spectra)
     assert result.flagged(Flag.UNCONSTRAINED).all()
     assert not result.flagged(Flag.NOT_CONVERGED).any()
     np.testing.assert_allclose(result.errors[:, :3], fitter.fit(spectra).errors[:, :3], rtol=0.02)
@@ -166,7 +166,7 @@ def test_air_and_vacuum_are_converted_either_way(fitter, spectra):
     vacuum, expected = convert_medium(toys.WAVELENGTH, "air", "vacuum"), fitter.fit(spectra)
     assert_same(expected, fitter.fit(replace(spectra, wavelength=vacuum, medium="vacuum")), 0.15)
     grid = toys.grid(wavelength=vacuum, medium="vacuum")
-    assert_same(expected, fauve.Fitter(grid, **fitter.settings).fit(spectra), 0.15)
+    assert_same(expected, fauve.Fitter(grid, **fitter.settings.keywords()).fit(spectra), 0.15)
 
 
 def test_falling_wavelengths_and_other_units_give_the_same_result(fitter, spectra):
@@ -220,7 +220,7 @@ def test_a_result_does_not_depend_on_neighbours_threads_or_the_process(data, rng
 def test_a_gap_in_the_grids_wavelengths_is_left_out(fitter, spectra, truth):
     kept = (toys.WAVELENGTH < 5040) | (toys.WAVELENGTH > 5060)
     grid = toys.grid(flux=toys.star(toys.nodes())[:, kept], wavelength=toys.WAVELENGTH[kept])
-    result = fauve.Fitter(grid, **fitter.settings).fit(spectra)
+    result = fauve.Fitter(grid, **fitter.settings.keywords()).fit(spectra)
     toys.assert_calibrated(result, truth)
     assert kept.sum() - 20 < np.median(result.dof) < kept.sum()
 

@@ -1,7 +1,7 @@
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import fauve
-from fauve.fitting.spectra.block import BlockFitter
+from fauve.models.spectrum.problems import Problems
 from tests import toys
 
 
@@ -11,13 +11,13 @@ def numpys_threads():
 
 def test_blas_has_one_thread_during_a_fit_and_its_own_number_after(monkeypatch, rng):
     fitter = fauve.Fitter(toys.grid(), threads=2)
-    spectra, seen, fit = toys.observe(rng, toys.star(toys.stars(rng, 40))), [], BlockFitter.__call__
+    spectra, seen, fit = toys.observe(rng, toys.star(toys.stars(rng, 40))), [], Problems.of
 
     def watched(*arguments):
         seen.append(numpys_threads())
         return fit(*arguments)
 
-    monkeypatch.setattr(BlockFitter, "__call__", watched)
+    monkeypatch.setattr(Problems, "of", watched)
     with threadpool_limits(2, "blas"):
         before = numpys_threads()
         fitter.fit(spectra)

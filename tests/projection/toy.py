@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 import fauve
-from fauve.projection.space import Space
+from fauve.projection.coordinates import ReducedModels
 
 PLAIN = {"continuum": None, "rv": False, "robust": False, "threads": 1}
 NAMES = ("teff", "logg", "mh")
@@ -63,13 +63,9 @@ def observe(clean, error, seed=0, **settings):
 
 
 def model_of(spectra, fitter=None):
-    """Return the model that a fitter makes of one block of spectra, and its space."""
-    from fauve.models.spectrum.setup import group
-
-    instruments = (fitter or _fitter())._fit_block.instruments
-    ((_, windows),) = group(spectra, instruments.grid, instruments.options)
-    model = instruments.model(spectra, windows)
-    return model, Space.of(model)
+    """Return the problem that a fitter makes of one block of spectra, and its reduced models."""
+    problem = (fitter or _fitter()).problem(spectra)
+    return problem, ReducedModels.of(problem)
 
 
 def rms(result, truth):

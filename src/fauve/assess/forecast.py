@@ -16,8 +16,8 @@ from fauve.assess.observing import (
     noise_errors,
     take_reading,
 )
-from fauve.assess.problem import Problem
 from fauve.assess.simulate import star_names
+from fauve.assess.solved import Solved
 from fauve.errors import FauveError
 from fauve.fitting.spectra.fitter import Fitter
 from fauve.kernels.jit import Array
@@ -171,7 +171,7 @@ def forecast(
     fitter = Fitter(grid, **{n: True for n in ("vsini", "broadening") if given.get(n)} | settings)
     template = choose_instrument(fitter.grid, like, pixels, window, reading)
     truth = _whole_star(fitter, given)
-    at_rest = {"rv": 0.0} if fitter.options.velocities else {}
+    at_rest = {"rv": 0.0} if fitter.settings.velocities else {}
     model = fitter.predict(at_rest | truth, template)
     if not np.isfinite(model).any():
         raise FauveError("these wavelengths miss the grid's; choose others, or another grid")
@@ -182,7 +182,7 @@ def forecast(
     if np.isnan(fits.chi2[0]):
         raise FauveError("too few pixels are left to fit; widen the window, or exclude less")
     seen = replace(template, flux=model, error=error[0, 0])
-    wavelength, influence = Problem.of(fitter.replace(robust=False), seen).influence()
+    wavelength, influence = Solved(fitter.replace(robust=False), seen).influence()
     variance = np.sum(influence**2, axis=1, keepdims=True)
     return Forecast(
         star=truth,
@@ -206,8 +206,8 @@ def _whole_star(fitter: Fitter, given: Mapping[str, Any]) -> dict[str, float]:
     star = {}
     for name, low, high in zip(grid.names, *grid.bounds.tolist(), strict=True):
         star[name] = _SUN[name] if low <= _SUN.get(name, np.nan) <= high else (low + high) / 2
-    priors = {name: prior[0] for name, prior in (fitter.settings["priors"] or {}).items()}
-    return star | priors | dict(fitter.settings["fixed"] or {}) | dict(given)
+    priors = {name: prior[0] for name, prior in (fitter.settings.priors or {}).items()}
+    return {**star, **priors, **(fitter.settings.fixed or {}), **given}
 
 
 def _flux_at(wanted: Array, wavelength: Array | None, flux: Array) -> Array:

@@ -15,17 +15,17 @@ import numpy as np
 from fauve.catalog import check_output
 from fauve.checks import check_count
 from fauve.correlation import draw_noise
+from fauve.emulators import emulator_of
 from fauve.errors import FauveError
 from fauve.fitting.spectra.fitter import Fitter
-from fauve.fitting.spectra.settings import VELOCITIES
 from fauve.formats import read_grid, write_spectra
 from fauve.formats.contents import MOST_PIXELS
 from fauve.formats.layouts import gaia
 from fauve.grid import Grid
 from fauve.kernels.jit import Array
 from fauve.kernels.parallel import map_blocks, one_blas_thread, split
-from fauve.models.spectrum.completion import complete
-from fauve.models.spectrum.setup import grid_span
+from fauve.models.spectrum.preparing.unstated import fill_unstated
+from fauve.models.spectrum.settings import VELOCITIES
 from fauve.spectra import Spectra, concatenate
 
 GAIA_PIXELS = 961
@@ -74,7 +74,7 @@ class Simulation:
         self.seed = check_count("seed", seed, 0)
         if self.snr[0] <= 0:
             raise FauveError(f"snr is {snr!r}; give a positive number")
-        complete(self.like, self.grid)
+        fill_unstated(self.like, self.grid)
         # One range of velocities for all the blocks, so that they share one prepared grid.
         low, high = self.ranges.get("rv", VELOCITIES)
         speeds = min(low, VELOCITIES[0]), max(high, VELOCITIES[1])
@@ -176,7 +176,7 @@ def instrument(grid: Grid, n_pixels: int | None = None) -> Spectra:
     count = None if n_pixels is None else check_count("the number of pixels", n_pixels, 2)
     if count and count > MOST_PIXELS:
         raise FauveError(f"{count:,} pixels are too many; ask for at most {MOST_PIXELS:,}")
-    low, high = np.exp(grid_span(grid, "vacuum")) if grid.medium else (0, 0)
+    low, high = np.exp(emulator_of(grid, "vacuum").span) if grid.medium else (0, 0)
     # A grid that was cut to the band in air lacks an Angstrom or two of it in vacuum.
     if low < gaia.FIRST + 5 and high > gaia.LAST - 5 and high - low < 2 * (gaia.LAST - gaia.FIRST):
         wavelength = gaia.sampling(count or GAIA_PIXELS)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fauve.assess.problem import Problem
+from fauve.assess.solved import Solved
 from fauve.errors import FauveError
 from fauve.fitting.spectra.fitter import Fitter
 from fauve.formats import read_spectra
@@ -62,8 +62,8 @@ def chi2_surface(
 def _of_spectrum(fitter: Any, data: Any) -> tuple[Result, Profile, Array]:
     if len(star := read_spectra(data)) != 1:
         raise FauveError(f"a surface is of one spectrum, not {len(star):,}; give spectra[0]")
-    best = fitter.replace(keep_path=fitter.settings["method"] == "ml").fit(star)
-    problem = Problem.of(fitter, star)
+    best = fitter.replace(keep_path=fitter.settings.method == "ml").fit(star)
+    problem = Solved(fitter, star)
     return best, problem.profile, problem.limits()
 
 

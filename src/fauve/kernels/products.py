@@ -1,4 +1,4 @@
-"""The two matrix products that kernels are made of.
+"""The matrix products that kernels are made of.
 
 BLAS must repack its operands on every call, so it is fast only on whole blocks of spectra, and
 then it rounds a row according to the block's shape. These work in tiles on the few rows of
@@ -8,9 +8,16 @@ one spectrum, which stay in cache, and a row's result never depends on its neigh
 import numpy as np
 
 from fauve.kernels.jit import LANES, Array, step
-from fauve.kernels.vectors import fill, load, multiply_add, store
+from fauve.kernels.vectors import fill, load, multiply_add, prefetch, store
 
 TILE = 4
+
+
+@step
+def scale(row: Array, factor: float, out: Array) -> None:
+    """Set out = factor x row. Slices would do it through a temporary array."""
+    for p in range(len(row)):
+        out[p] = np.float32(factor) * row[p]
 
 
 @step
@@ -18,18 +25,24 @@ def combine(weights: Array, rows: Array, out: Array) -> None:
     """Set out[:m] = weights (m, k) @ rows (k, width), where the width is a multiple of 16."""
     tiled = len(weights) - len(weights) % TILE
     for i in range(0, tiled, TILE):
-        _combine_four(weights[i:], rows, out[i:])
+        combine_four(weights[i:], rows, out[i:], None)
     for i in range(tiled, len(weights)):
         combine_one(weights[i, : len(rows)], rows, rows.shape[1], out[i])
 
 
 @step
-def _combine_four(weights: Array, rows: Array, out: Array) -> None:
+def combine_four(
+    weights: Array, rows: Array, out: Array, ahead: tuple[Array, Array] | None
+) -> None:
+    """Do so for four rows, while the start of any two arrays `ahead` is fetched from memory."""
     width = rows.shape[1]
     for p in range(0, width, 2 * LANES):
         q = min(p + LANES, width - LANES)
         a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = fill(0)
         for k in range(len(rows)):
+            if ahead is not None:
+                prefetch(ahead[0], TILE * k)
+                prefetch(ahead[1], TILE * k)
             x0, x1 = load(rows, k * width + p), load(rows, k * width + q)
             a, b = fill(weights[0, k]), fill(weights[1, k])
             c, d = fill(weights[2, k]), fill(weights[3, k])

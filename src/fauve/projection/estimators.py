@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from fauve.grid.neighbours import Neighbours
 from fauve.kernels.jit import Array
-from fauve.models.spectrum.model import SpectrumModel
+from fauve.models.spectrum.problem import Problem
+from fauve.projection.coordinates import Observed, ReducedModels
 from fauve.projection.kernel import Kernel, Regression
 from fauve.projection.matisse import Matisse, Projector
-from fauve.projection.space import Observed, Space
 
 
 @dataclass(frozen=True)
@@ -15,28 +15,28 @@ class Nearest:
     """The model of least distance (Equation 1 of the paper), which has no settings."""
 
 
-Settings = Matisse | Kernel | Nearest
+Estimator = Matisse | Kernel | Nearest
 
 
-def estimate(settings: Settings, model: SpectrumModel, rows: Array, parameters: Array) -> Array:
+def estimate(settings: Estimator, problem: Problem, rows: Array, parameters: Array) -> Array:
     """Return the (k, d) estimates of some rows, at the velocities in their (k, m) `parameters`."""
-    space = Space.of(model)
-    observed = space.observe(model, rows, parameters, nearest=not isinstance(settings, Matisse))
+    reduced = ReducedModels.of(problem)
+    observed = reduced.observe(problem, rows, parameters, nearest=not isinstance(settings, Matisse))
     if isinstance(settings, Matisse):
-        projector = space.part(Projector, settings)
+        projector = reduced.cached(Projector, settings)
         return projector.walk(observed, projector.first(observed)).points
     if isinstance(settings, Kernel):
-        return space.part(Regression, settings).estimate(observed.coordinates)
-    return nearest_model(space, observed)
+        return reduced.cached(Regression, settings).estimate(observed.coordinates)
+    return nearest_model(reduced, observed)
 
 
-def nearest_model(space: Space, observed: Observed) -> Array:
+def nearest_model(reduced: ReducedModels, observed: Observed) -> Array:
     """Return the (k, d) parameters of the nearest models, for spectra observed with `nearest`."""
-    nodes, even = observed.nearest, observed.even
-    if even.any():
-        nodes[even] = space.part(_index).around(observed.coordinates[even]).closest
-    return space.grid.parameters[nodes]
+    nodes, uniform = observed.nearest, observed.is_uniform
+    if uniform.any():
+        nodes[uniform] = reduced.cached(_index).around(observed.coordinates[uniform]).closest
+    return reduced.grid.parameters[nodes]
 
 
-def _index(space: Space) -> Neighbours:
-    return Neighbours(space.coordinates)
+def _index(reduced: ReducedModels) -> Neighbours:
+    return Neighbours(reduced.coordinates)

@@ -1,57 +1,66 @@
-"""The default first guess: the nearest seeds, refined by a fit in the sketch's few components."""
+"""The default first guess: the nearest seeds, refined by a fit in the reduced basis."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from fauve.kernels.jit import Array, Real, kernel, step
-from fauve.kernels.products import combine, gram
+from fauve.kernels.jit import Array, kernel
+from fauve.kernels.products import combine, gram, scale
 from fauve.likelihood.engine import minimise
 from fauve.likelihood.model import Constraints, Model, Solution, Stopping
-from fauve.models.spectrum.model import SpectrumModel
-from fauve.models.spectrum.sketch import Projection, Sketch
+from fauve.models.spectrum.arm import Arm
+from fauve.models.spectrum.guessing.reduced_basis import Reduced, ReducedBasis
+from fauve.models.spectrum.problem import Problem
 from fauve.projection.seeds import RIVAL, Seeds, choose_starts
+
+# A first guess allows for this many of the emulator's vectors.
+_MOST_VECTORS = 8
 
 # Searches that end within this many sigmas of each other have found the same minimum.
 _SAME = 3.0
 
 
-class _SketchModel(Model):
-    """Spectra and models as coordinates in the sketch of each arm."""
+class _ReducedProblem(Model):
+    """Spectra and models as coordinates in the reduced basis of each arm."""
 
     stopping = Stopping(tolerance=0.5, most_evaluations=10)
 
-    def __init__(self, sketches: Sequence[Sketch], projections: Sequence[Projection]) -> None:
-        self.arms = list(zip(sketches, projections, strict=True))
+    def __init__(self, bases: Sequence[ReducedBasis], spectra: Sequence[Reduced]) -> None:
+        self.arms = list(zip(bases, spectra, strict=True))
 
     def linearise(self, rows: Array, parameters: Array) -> Array:
-        designs = [sketch.interpolator(parameters) for sketch, _ in self.arms]
-        for design, (_, projection) in zip(designs, self.arms, strict=True):
-            _whiten(design, rows, projection)
+        designs = [basis.interpolator(parameters) for basis, _ in self.arms]
+        for design, (_, reduced) in zip(designs, self.arms, strict=True):
+            _whiten(design, rows, reduced)
         return designs[0] if len(designs) == 1 else np.concatenate(designs, axis=2)
 
     def normal_equations(self, rows: Array, parameters: Array) -> Array:
         return _products(self.linearise(rows, parameters))
 
 
-def refine_seeds(
-    model: SpectrumModel, rows: Array, parameters: Array, constraints: Constraints
-) -> tuple[Array, Array]:
+def refine_seeds(problem: Problem, rows: Array, parameters: Array) -> tuple[Array, Array]:
     """Guess the grid's parameters for some rows, at the velocities in their (k, m) `parameters`.
 
     Returns which of the k each guess is for, in rising order, and the (guesses, d) values. A
     spectrum has several where distant models fit it about equally well.
     """
-    sketches = [arm.prepared.part(Sketch) for arm in model.arms]
-    projections = [
-        sketch.project(arm.pixels, rows, model.shifts(i, parameters))
-        for i, (sketch, arm) in enumerate(zip(sketches, model.arms, strict=True))
-    ]
-    owners, starts = choose_starts([arm.prepared.part(Seeds) for arm in model.arms], projections)
-    leading = Constraints(*(array[:, model.leading].take(rows[owners], 0) for array in constraints))
-    found = minimise(_SketchModel(sketches, projections), starts, leading, rows=owners)
+    arms, bases = problem.arms, [arm.prepared.cached(ReducedBasis) for arm in problem.arms]
+    spectra = [_reduce(arm, rows, problem.shifts(arm, parameters)) for arm in arms]
+    owners, starts = choose_starts([arm.prepared.cached(Seeds) for arm in arms], spectra)
+    limits = Constraints(*(a[:, problem.labels].take(rows[owners], 0) for a in problem.constraints))
+    found = minimise(_ReducedProblem(bases, spectra), starts, limits, rows=owners)
     kept = contenders(owners, found)
     return owners[kept], found.parameters[kept]
+
+
+def _reduce(arm: Arm, rows: Array, shifts: Array) -> Reduced:
+    basis, bare = arm.prepared.cached(ReducedBasis), arm.prepared.is_bare
+    uniform = arm.uniform.rough[rows] if bare else np.zeros(len(rows))
+    found = basis.reduce(arm.pixels, arm.noise.weight, rows, shifts, _MOST_VECTORS, uniform)
+    if bare:
+        coordinates, weight = arm.uniform.coordinates[rows, : len(basis.basis)], uniform[:, None]
+        np.multiply(coordinates, weight.astype(np.float32), out=found.target, where=weight > 0)
+    return found
 
 
 def contenders(owners: Array, found: Solution) -> Array:
@@ -85,25 +94,17 @@ def _drop_repeats(
 
 
 @kernel
-def _whiten(design: Array, rows: Array, projection: Projection) -> None:
+def _whiten(design: Array, rows: Array, spectra: Reduced) -> None:
     """Turn coordinates and their derivatives into the rows of `Model.linearise`."""
     whitened = np.empty(design.shape[1:], np.float32)
     for i, row in enumerate(rows):
-        weight = np.float32(projection.even[row])
-        if weight:
-            _scale(design[i], weight, whitened)
+        if spectra.uniform[row]:
+            scale(design[i].ravel(), spectra.uniform[row], whitened.ravel())
         else:
-            combine(design[i], projection.root[row], whitened)
-        _scale(whitened[1:], np.float32(1), design[i])
+            combine(design[i], spectra.root[row], whitened)
+        scale(whitened[1:].ravel(), 1, design[i].ravel())
         for k in range(design.shape[2]):
-            design[i, -1, k] = projection.target[row, k] - whitened[0, k]
-
-
-@step
-def _scale(rows: Array, factor: Real, out: Array) -> None:
-    for r in range(len(rows)):
-        for k in range(rows.shape[1]):
-            out[r, k] = factor * rows[r, k]
+            design[i, -1, k] = spectra.target[row, k] - whitened[0, k]
 
 
 @kernel

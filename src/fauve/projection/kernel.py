@@ -1,6 +1,6 @@
 """Kernel regression: the parameters as a weighted mean over the models that correlate best.
 
-Equations are numbered as in "Parameter Estimation from an Optimal Projection in a Local
+Equations are numbered as in "Parameter Estimation from an Optimal Reduced in a Local
 Environment". Its Equations 15 to 17 write a step, but 14 and 18 show that a ramp is meant.
 
     Equations 11, 13, 17    the Nadaraya-Watson mean            `Regression.estimate`
@@ -24,7 +24,7 @@ from fauve.grid.neighbours import Neighbours
 from fauve.kernels.jit import Array, aligned, aligned_copy, kernel, padded
 from fauve.kernels.products import combine
 from fauve.projection.checks import check_choice, check_threshold
-from fauve.projection.space import Space
+from fauve.projection.coordinates import ReducedModels
 
 SHAPES: dict[str, Callable[[Array], Array]] = {
     "epanechnikov": lambda squares: 1 - squares,
@@ -123,9 +123,9 @@ class Regression:
         iterations: how many steps of the inversion they took.
     """
 
-    def __init__(self, space: Space, settings: Kernel) -> None:
-        self.space, self.grid, self.settings = space, space.grid, settings
-        self.correlations = Correlations(space.coordinates, *space.pixels())
+    def __init__(self, reduced: ReducedModels, settings: Kernel) -> None:
+        self.reduced, self.grid, self.settings = reduced, reduced.grid, settings
+        self.correlations = Correlations(reduced.coordinates, *reduced.pixels())
         rng = np.random.default_rng(0)
         sample = rng.permutation(len(self.grid))[:256]
         self.margin = max(self._margin(sample), _LEAST_MARGIN)
@@ -201,7 +201,7 @@ class Regression:
         parameters, wanted = self.grid.parameters, self.settings.iterations
         among_models = [self.weights(some) for some in _chunks(self.correlations.models)]
         points = self._probes(rng)
-        probes = self.weights(self.correlations.normalise(self.space.interpolate(points))[0])
+        probes = self.weights(self.correlations.normalise(self.reduced.interpolate(points))[0])
         spread = np.where(np.ptp(parameters, axis=0) > 0, parameters.std(axis=0), 1)
         adjusted, best, least = parameters, (0, parameters), np.inf
         for iteration in range(1 + (_MOST_ITERATIONS if wanted is None else wanted)):

@@ -12,11 +12,12 @@ import numpy as np
 
 from fauve.kernels.jit import Array, kernel, padded
 from fauve.likelihood.model import Model
+from fauve.likelihood.parameters import amplitudes
 from fauve.models.spectrum.arm import Arm
-from fauve.models.spectrum.model import SpectrumModel
-from fauve.projection.bank import Bank
+from fauve.models.spectrum.problem import Problem
+from fauve.projection.cache import ProjectionCache
+from fauve.projection.coordinates import ReducedModels
 from fauve.projection.matisse import Matisse, Projector
-from fauve.projection.space import Space
 
 _MOST_SHAPES = 12
 
@@ -38,29 +39,32 @@ class Linear(NamedTuple):
 class LinearModels:
     """The linear models of one instrument's environments, each built when it is first needed."""
 
-    def __init__(self, space: Space, settings: Matisse) -> None:
-        self.space, self.projector = space, space.part(Projector, settings)
+    def __init__(self, reduced: ReducedModels, settings: Matisse) -> None:
+        self.reduced, self.projector = reduced, reduced.cached(Projector, settings)
         tables = []
-        for arm in space.arms:
+        for arm in reduced.arms:
             table = arm.factors.coefficients
             if arm.log_scale is not None and arm.degree < 0:
                 table = table * arm.factors.scale[:, None].astype(np.float32)
             tables.append(np.pad(table, ((0, 0), (0, padded(table.shape[1]) - table.shape[1]))))
         self.edges = np.cumsum([0, *(table.shape[1] for table in tables)])
         self.coefficients = np.hstack(tables)
-        d = len(space.grid.layout.varying)
+        d = len(reduced.grid.layout.varying)
         self.n_shapes = min(d * (d + 1) // 2 + 2, _MOST_SHAPES)
-        self.bank = Bank(
-            self._build, len(space.grid), self.projector.unit, self.projector.most_bytes
+        self.cache = ProjectionCache(
+            self._build, len(reduced.grid), self.projector.unit, self.projector.most_bytes
         )
 
     def _build(self, nodes: Array, noise: Array) -> Linear:
-        around, parameters = self.projector.environments(nodes, noise), self.space.grid.parameters
+        around, parameters = self.projector.environments(nodes, noise), self.reduced.grid.parameters
         precision = around.precision(parameters)
         apart = around.offsets(parameters) / around.steps[:, None]
         to_slopes = precision @ apart.mT
-        spectra, models = around.offsets(self.space.coordinates), around.offsets(self.coefficients)
-        # The sketch says which mixtures of the models matter, since it is free of the continuum.
+        spectra, models = (
+            around.offsets(self.reduced.coordinates),
+            around.offsets(self.coefficients),
+        )
+        # The reduced basis says which mixtures matter, since it is free of the continuum.
         mixtures = np.linalg.svd(spectra - apart @ (to_slopes @ spectra), full_matrices=False).U
         slopes = to_slopes @ models
         shapes = mixtures[:, :, : self.n_shapes].mT @ (models - apart @ slopes)
@@ -73,27 +77,27 @@ class LocalModel(Model):
     """A block of spectra, each against the linear model of the environment that it has entered.
 
     Attributes:
-        spectra: the model without the environments' priors. The shapes' amplitudes follow the
-            grid's parameters.
+        spectra: the problem without the environments' priors, and with the shapes' amplitudes last.
         centres: (n, d) the nodes' parameters.
         entered: each row's linear model.
-        trust: (n,) the share of its weight that a spectrum keeps, if it outdoes the models.
+        trust: (n,) down-weights spectra whose noise is below the models' error.
     """
 
-    stopping = SpectrumModel.stopping
+    stopping = Problem.stopping
 
-    def __init__(self, model: SpectrumModel, settings: Matisse) -> None:
-        self.models = Space.of(model).part(LinearModels, settings)
-        n, d = model.n_rows, model.leading.stop
-        self.spectra = model.with_source(self._source, d + self.models.n_shapes)
+    def __init__(self, problem: Problem, settings: Matisse) -> None:
+        self.models = ReducedModels.of(problem).cached(LinearModels, settings)
+        n, d = problem.n_rows, problem.labels.stop
+        shapes = amplitudes("curvature", self.models.n_shapes)
+        self.spectra = Problem(problem.reported, problem.arms, problem.given, self._source, shapes)
         self.centres, self.trust = np.zeros((n, d)), np.ones(n)
-        rows = np.zeros((n, 1 + self.spectra.leading.stop, self.models.edges[-1]), np.float32)
+        rows = np.zeros((n, 1 + d + len(shapes), self.models.edges[-1]), np.float32)
         self.entered = Linear(rows, np.zeros((n, d, d)), np.ones((n, d)))
 
     def enter(self, rows: Array, nodes: Array, noise: Array) -> None:
         """Give some rows the environments of these nodes, tapered to suit their noise."""
-        bank, tuned_to = self.models.bank, np.maximum(noise, self.models.space.least_noise)
-        stored, slots = bank.fetch(nodes, bank.levels(tuned_to))
+        cache, tuned_to = self.models.cache, np.maximum(noise, self.models.reduced.least_noise)
+        stored, slots = cache.fetch(nodes, cache.levels(tuned_to))
         self.trust[rows] = (noise / tuned_to) ** 2
         for mine, theirs in zip(self.entered, stored, strict=True):
             mine[rows] = theirs[slots]
@@ -104,11 +108,10 @@ class LocalModel(Model):
         steps = self.entered.steps[rows]
         return self.entered.precision[rows] / (steps[:, :, None] * steps[:, None])
 
-    def _source(self, arm: Arm, rows: Array, leading: Array) -> Array:
+    def _source(self, arm: Arm, rows: Array, amounts: Array) -> Array:
         i = self.spectra.arms.index(arm)
         first, last = self.models.edges[i : i + 2]
         coefficients = np.ascontiguousarray(self.entered.rows[rows, :, first:last])
-        amounts = leading.copy()
         amounts[:, : self.centres.shape[1]] -= self.centres[rows]
         _add_to_nodes(amounts, coefficients)
         return coefficients

@@ -1,7 +1,7 @@
 """MATISSE: each parameter as the projection of the spectrum on one vector.
 
 The method is that of Recio-Blanco, Bijaoui & de Laverny (2006, MNRAS 370, 141). Equations are
-numbered as in "Parameter Estimation from an Optimal Projection in a Local Environment".
+numbered as in "Parameter Estimation from an Optimal Reduced in a Local Environment".
 
     Equation 4        the vectors B, as sums of models      `regress`
     Equation 5        the projection                        `_project`
@@ -22,10 +22,10 @@ import numpy as np
 
 from fauve.checks import check_count
 from fauve.kernels.jit import Array, kernel, step
-from fauve.projection.bank import Bank
+from fauve.projection.cache import ProjectionCache
 from fauve.projection.checks import check_choice, check_threshold
+from fauve.projection.coordinates import Observed, ReducedModels
 from fauve.projection.environment import Environments, stalling, stretching, surround
-from fauve.projection.space import Observed, Space
 from fauve.projection.walk import Walk, settle
 
 Inversion = Literal["regularised", "direct", "landweber"]
@@ -142,12 +142,12 @@ def regress(
 class Projector:
     """B0 and every Bf of one instrument, each built when a spectrum first needs it."""
 
-    def __init__(self, space: Space, settings: Matisse) -> None:
-        self.space, self.settings, self.grid = space, settings, space.grid
-        self.unit = float(np.linalg.norm(space.spread))
+    def __init__(self, reduced: ReducedModels, settings: Matisse) -> None:
+        self.reduced, self.settings, self.grid = reduced, settings, reduced.grid
+        self.unit = float(np.linalg.norm(reduced.spread))
         self.most_bytes = settings.megabytes * 2**20 // 2
-        self.b0 = Bank(self._build_global, 1, self.unit, self.most_bytes)
-        self.bf = Bank(self._build_local, len(self.grid), self.unit, self.most_bytes)
+        self.b0 = ProjectionCache(self._build_global, 1, self.unit, self.most_bytes)
+        self.bf = ProjectionCache(self._build_local, len(self.grid), self.unit, self.most_bytes)
 
     def first(self, observed: Observed) -> Array:
         """Step 1 of Figure 1: return the (n, d) preliminary estimates, by B0."""
@@ -172,7 +172,7 @@ class Projector:
         )
 
     def _levels(self, observed: Observed) -> Array:
-        return self.bf.levels(np.maximum(observed.noise, self.space.least_noise))
+        return self.bf.levels(np.maximum(observed.noise, self.reduced.least_noise))
 
     def _estimate(
         self, stored: Projections, slots: Array, observed: Observed, rows: Array
@@ -183,7 +183,7 @@ class Projector:
         """Return the nearest models of some nodes: all alike, or tapered to suit a noise."""
 
         def errors(around: Environments, parameters: Array) -> Array:
-            offsets = around.offsets(self.space.coordinates), around.offsets(parameters)
+            offsets = around.offsets(self.reduced.coordinates), around.offsets(parameters)
             return regress(*offsets, noise, "regularised").covariance(noise)
 
         return surround(self.grid.layout, nodes, errors if self.settings.is_tuned else None)
@@ -197,7 +197,7 @@ class Projector:
         around, settings = self.environments(nodes, noise), self.settings
         if settings.centre == "mean":
             return self._about_mean(around.members, noise, settings.inversion)
-        spectra, parameters = self.space.coordinates, self.grid.parameters
+        spectra, parameters = self.reduced.coordinates, self.grid.parameters
         offsets = around.offsets(spectra), around.offsets(parameters)
         found = regress(*offsets, noise, settings.inversion, settings.iterations)
         if settings.is_tuned:
@@ -210,7 +210,7 @@ class Projector:
 
     def _about_mean(self, members: Array, noise: Array, inversion: Inversion) -> Projections:
         """Subtract the means of the spectra and the parameters first, as the paper does."""
-        both = self.space.coordinates[members].astype(float), self.grid.parameters[members]
+        both = self.reduced.coordinates[members].astype(float), self.grid.parameters[members]
         means = [values.mean(axis=1) for values in both]
         spectra, parameters = (
             (values - mean[:, None]) / members.shape[1] ** 0.5

@@ -6,12 +6,13 @@ import numpy as np
 
 from fauve.kernels.jit import Array, aligned, kernel, step
 from fauve.kernels.products import TILE, combine
-from fauve.models.spectrum.model import SpectrumModel
-from fauve.projection.space import Observed, Space
+from fauve.models.spectrum.arm import Arm
+from fauve.models.spectrum.problem import Problem
+from fauve.projection.coordinates import Observed, ReducedModels
 
 # Chi-square is doubtful when it is this many of its own sigmas too high.
 _DOUBTFUL_SIGMAS = 4.0
-_SKETCH_SIGMAS = 6.0
+_REDUCED_SIGMAS = 6.0
 
 # Weights, the sums of the data and of the residuals, and the three products of those two.
 _N_SUMS = 6
@@ -34,57 +35,55 @@ class Likeness(NamedTuple):
 
 
 def compare(
-    model: SpectrumModel, rows: Array, parameters: Array, observed: Observed | None = None
+    problem: Problem, rows: Array, parameters: Array, observed: Observed | None = None
 ) -> Likeness:
     """Compare some rows with the grid's models at their (k, m) parameters.
 
     `observed`, if it is up to date, sharpens the test and may spare a pass over the pixels.
     """
-    space, totals, misfit = Space.of(model), np.zeros((6, len(rows))), np.zeros(len(rows))
+    reduced, totals, misfit = (
+        ReducedModels.of(problem),
+        np.zeros((6, len(rows))),
+        np.zeros(len(rows)),
+    )
     if observed:
-        restored = space.interpolate(parameters[:, model.leading])
+        restored = reduced.interpolate(parameters[:, problem.labels])
         _misfit(observed.coordinates, restored, observed.noise, misfit)
-    for i, arm in enumerate(model.arms):
-        if space.even and observed:
-            sums = space.even.sums(observed.coordinates, observed.moments, restored)
-            others = np.flatnonzero(observed.moments.weight == 0)
-            if len(others):
-                sums[:, others] = _pixel_sums(model, i, rows[others], parameters[others])
+    for arm in problem.arms:
+        if reduced.shortcut and observed:
+            sums = reduced.shortcut.sums(observed.uniform, restored)
+            if len(others := np.flatnonzero(observed.uniform.weight == 0)):
+                sums[:, others] = _pixel_sums(problem, arm, rows[others], parameters[others])
         else:
-            sums = _pixel_sums(model, i, rows, parameters)
-        pixels = arm.pixels
-        noise = pixels.count / pixels.inflation
-        scatter = 2 * noise * (1 + 2 * np.sum(pixels.lags**2, axis=1)) / pixels.inflation
+            sums = _pixel_sums(problem, arm, rows, parameters)
+        noise = arm.noise.n_used / arm.noise.inflation
+        scatter = 2 * noise * arm.noise.redundancy / arm.noise.inflation
         _add_centred(sums, noise[rows], scatter[rows], totals)
-    if model.grid.calibration:
-        # Its errors are correlated, so chi-square is no plain sum of squares.
-        totals[3] = model.misfit(rows, parameters)
+    if len(problem.arms[0].noise.ripples.gains):
+        # Ripples correlate the pixels, so chi-square is no plain sum of squares.
+        totals[3] = problem.misfit(rows, parameters)
     n = len(rows)
     likeness = Likeness(totals[3], np.empty(n), np.empty(n), np.empty(n, bool))
     _correlate(totals, *likeness[1:])
-    # In the sketch, a wrong solution is not lost among the noise of a thousand pixels.
-    size = len(space.spread)
-    likeness.doubtful[misfit > size + _SKETCH_SIGMAS * (2 * size) ** 0.5] = True
+    # In the reduced basis, a wrong solution is not lost among the noise of a thousand pixels.
+    size = len(reduced.spread)
+    likeness.doubtful[misfit > size + _REDUCED_SIGMAS * (2 * size) ** 0.5] = True
     return likeness
 
 
-def _pixel_sums(model: SpectrumModel, arm: int, rows: Array, parameters: Array) -> Array:
-    pixels, prepared, n_terms = (
-        model.arms[arm].pixels,
-        model.arms[arm].prepared,
-        model.arms[arm].n_terms,
-    )
-    data, sums = (rows, pixels.flux, pixels.root_weight), np.empty((_N_SUMS, len(rows)))
-    if model.size == model.leading.stop and not prepared.pixel_size:
+def _pixel_sums(problem: Problem, arm: Arm, rows: Array, parameters: Array) -> Array:
+    pixels, prepared, n_terms = arm.pixels, arm.prepared, len(arm.terms)
+    data, sums = (rows, pixels.flux, arm.noise.weight), np.empty((_N_SUMS, len(rows)))
+    if problem.size == problem.labels.stop and not prepared.pixel_size:
         coefficients = np.ascontiguousarray(prepared.interpolator(parameters)[:, 0])
         work = aligned(TILE, pixels.flux.shape[1])
         _expand_and_sum(*data, coefficients, prepared.components, work, sums)
         return sums
     flat = parameters.copy()
-    flat[:, model.continua[arm]] = np.arange(n_terms) == 0
-    restored = model.predict(arm, rows, parameters)
+    flat[:, problem.table.columns(arm.terms)] = np.arange(n_terms) == 0
+    restored = problem.predict(arm, rows, parameters)
     _normalise_and_sum(
-        *data, restored, model.predict(arm, rows, flat) if n_terms > 1 else restored, sums
+        *data, restored, problem.predict(arm, rows, flat) if n_terms > 1 else restored, sums
     )
     return sums
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from fauve.kernels.jit import Array, Real, aligned, aligned_copy, kernel, row_length, step
 from fauve.kernels.products import combine
-from fauve.models.spectrum.prepared import PreparedGrid
-from fauve.models.spectrum.sketch import Projection, Sketch
+from fauve.models.spectrum.guessing.reduced_basis import Reduced, ReducedBasis
+from fauve.models.spectrum.preparing.prepared import PreparedGrid
 
 MOST_SEEDS = 512
 MOST_STARTS = 4
@@ -29,12 +29,12 @@ class Seeds:
         parameters: (s, d).
         neighbours: (s, few) of the seeds that are near in parameters, those with the most
             similar spectra. They follow the valleys of chi-square, which run across the axes.
-        coordinates: (16, s) in the sketch.
+        coordinates: (16, s) in the reduced basis.
         squares: (2, s) the squared length of each, and the squared radius of its cell.
     """
 
     def __init__(self, prepared: PreparedGrid) -> None:
-        nodes = prepared.grid.parameters
+        nodes = prepared.emulator.grid.parameters
         chosen = np.sort(np.random.default_rng(0).permutation(len(nodes))[:MOST_SEEDS])
         self.parameters = nodes[chosen]
         ranks = np.column_stack([np.unique(c, return_inverse=True)[1] for c in self.parameters.T])
@@ -43,7 +43,7 @@ class Seeds:
         nearby = np.argsort(apart, axis=1, kind="stable")[
             :, 1 : 1 + count * nodes.shape[1] * 3 // 2
         ]
-        coordinates = prepared.part(Sketch).coordinates[chosen, :_COMPONENTS]
+        coordinates = prepared.cached(ReducedBasis).coordinates[chosen, :_COMPONENTS]
         steps = np.sum((coordinates[nearby] - coordinates[:, None]) ** 2, axis=2)
         alike = np.argsort(steps, axis=1)[:, :count]
         self.neighbours = np.take_along_axis(nearby, alike, 1)
@@ -54,14 +54,14 @@ class Seeds:
         )
 
 
-def choose_starts(seeds: Sequence[Seeds], projections: Sequence[Projection]) -> tuple[Array, Array]:
+def choose_starts(seeds: Sequence[Seeds], spectra: Sequence[Reduced]) -> tuple[Array, Array]:
     """Return the spectrum that each start belongs to, in rising order, and its parameters."""
-    stacked = Projection(*(_stack(arrays) for arrays in zip(*projections, strict=True)))
+    stacked = Reduced(*(_stack(arrays) for arrays in zip(*spectra, strict=True)))
     coordinates, squares = (
         _stack([s.coordinates for s in seeds]),
         _stack([s.squares for s in seeds]),
     )
-    chosen = np.full((len(projections[0].even), MOST_STARTS), -1)
+    chosen = np.full((len(spectra[0].uniform), MOST_STARTS), -1)
     work = aligned(_COMPONENTS + 2, coordinates.shape[2])
     _choose(stacked, coordinates, squares, seeds[0].neighbours, work, chosen)
     return np.nonzero(chosen >= 0)[0], seeds[0].parameters[chosen[chosen >= 0]]
@@ -73,7 +73,7 @@ def _stack(arrays: Sequence[Array]) -> Array:
 
 @kernel
 def _choose(
-    arms: Projection,
+    arms: Reduced,
     coordinates: Array,
     squares: Array,
     neighbours: Array,
@@ -86,9 +86,9 @@ def _choose(
         for s in range(len(distance)):
             distance[s] = slack[s] = 0
         for arm in range(len(coordinates)):
-            target, weight = arms.target[arm, i], arms.even[arm, i]
+            target, weight = arms.target[arm, i], arms.uniform[arm, i]
             if weight:
-                _add_even(
+                _add_uniform(
                     target,
                     np.float32(weight),
                     coordinates[arm],
@@ -107,7 +107,7 @@ def _choose(
 
 
 @step
-def _add_even(
+def _add_uniform(
     target: Array,
     weight: Real,
     coordinates: Array,

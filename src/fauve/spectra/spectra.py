@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from fauve.correlation import check_correlation
 from fauve.errors import FauveError
+from fauve.spectra.instrument import Instrument, as_instrument
 from fauve.spectra.wavelengths import as_floats, check_medium, in_angstrom, line_width
 
 PIXEL_FIELDS = ("flux", "error", "mask", "wavelength", "resolution", "fwhm")
@@ -47,6 +48,7 @@ class Spectra:
         barycentric: km/s to add to a measured velocity, as a number, (n,) or (n, arms).
         error_known: (n,) false where a spectrum's errors hold only up to a factor.
         notes: (n,) what the reader has to say of each spectrum, a line for each remark.
+        instrument: an `Instrument` or its name, for all the spectra or (n,) for each.
     """
 
     flux: Any
@@ -65,6 +67,7 @@ class Spectra:
     barycentric: Any = None
     error_known: Any = None
     notes: Any = None
+    instrument: Any = None
 
     def __post_init__(self, mask_bits: int | None) -> None:
         flux = np.atleast_2d(as_floats(self.flux, "flux"))
@@ -127,6 +130,8 @@ class Spectra:
         values: dict[str, Any] = {
             "columns": {name: self._column(column, name) for name, column in self.columns.items()}
         }
+        if np.ndim(self.instrument):
+            values["instrument"] = self._column(self.instrument, "instrument")
         if self.ids is not None:
             values["ids"] = self._column(self.ids, "ids").astype(str, copy=False)
         if self.error_known is not None:
@@ -204,6 +209,12 @@ class Spectra:
         """Return the line-spread function's sigma in ln(wavelength), or NaN if it is unknown."""
         return line_width(self.wavelength, self.resolution, self.fwhm)
 
+    def instruments(self) -> tuple[list[Instrument], NDArray[np.intp]]:
+        """Return the distinct instruments, and (n,) or (1,) which of them each spectrum has."""
+        seen: dict[Instrument | str | None, int] = {}
+        codes = [seen.setdefault(one, len(seen)) for one in np.ravel(self.instrument).tolist()]
+        return list(map(as_instrument, seen)), np.array(codes[:1] if len(seen) == 1 else codes)
+
     def __getitem__(self, rows: Any) -> Spectra:
         """Return the spectra picked by a number, a slice, a mask or a list."""
         if np.ndim(rows) == 0 and not isinstance(rows, slice):
@@ -212,8 +223,8 @@ class Spectra:
         for name in (*PIXEL_FIELDS, "correlation", "barycentric"):
             if np.ndim(array := getattr(self, name)) == 2:
                 picked._set(**{name: array[rows]})
-        for name in ("ids", "error_known", "notes"):
-            if (column := getattr(self, name)) is not None:
+        for name in ("ids", "error_known", "notes", "instrument"):
+            if np.ndim(column := getattr(self, name)):
                 picked._set(**{name: column[rows]})
         picked._set(columns={name: column[rows] for name, column in self.columns.items()})
         return picked

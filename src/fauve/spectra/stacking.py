@@ -38,6 +38,7 @@ def concatenate(parts: Sequence[Spectra]) -> Spectra:
         notes=_stack_notes(parts),
         columns={n: _stack_column(parts, [part.columns.get(n) for part in parts]) for n in names},
         barycentric=_stack_velocities(parts, n_arms),
+        instrument=_stack_instruments(parts),
         error_known=None if fields["error"] is None else np.concatenate(list(map(_known, parts))),
     )
 
@@ -139,6 +140,12 @@ def _stack_lags(parts: Sequence[Spectra]) -> Any:
         return values[0]
     given = [np.zeros(1) if value is None else value for value in values]
     return _stack_ragged(parts, given)
+
+
+def _stack_instruments(parts: Sequence[Spectra]) -> Any:
+    if all(np.ndim(p.instrument) == 0 and p.instrument == parts[0].instrument for p in parts):
+        return parts[0].instrument
+    return np.concatenate([np.full(len(part), part.instrument, object) for part in parts])
 
 
 def _stack_velocities(parts: Sequence[Spectra], n_arms: int) -> Any:

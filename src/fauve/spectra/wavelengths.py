@@ -12,6 +12,9 @@ SPEED_OF_LIGHT = 299_792.458
 
 FWHM_PER_SIGMA = 2.3548200450309493
 
+SAME_WIDTH = 0.02
+"""Line widths that differ by less than this share count as equal."""
+
 # Below this, air is opaque and wavelengths are quoted in vacuum by convention.
 _SHORTEST_IN_AIR = 2000.0
 
@@ -74,3 +77,8 @@ def line_width(wavelength: Any, resolution: Any, fwhm: Any) -> NDArray[np.float6
     return (
         np.ones_like(wavelength) / FWHM_PER_SIGMA / (np.nan if resolution is None else resolution)
     )
+
+
+def doppler(velocity: NDArray[Any] | float) -> NDArray[np.float64]:
+    """Return the shift in ln(wavelength) for km/s, where observed = rest x (1 + v/c)."""
+    return np.log1p(np.asarray(velocity) / SPEED_OF_LIGHT)

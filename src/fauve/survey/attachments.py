@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from fauve.emulators import emulator_of
 from fauve.fitting.spectra.fitter import Fitter
-from fauve.fitting.spectra.parameters import observed_shifts
+from fauve.fitting.spectra.prediction import observed_shifts
 from fauve.grid import Grid
 from fauve.kernels.jit import Array
-from fauve.models.spectrum.completion import complete
-from fauve.models.spectrum.setup import grid_axis
+from fauve.models.spectrum.preparing.unstated import fill_unstated
 from fauve.survey.batching import batches
 from fauve.survey.sample import N_DRAWN, N_WORST, Sample, lowest
 
@@ -61,7 +61,7 @@ def _refit(fitter: Fitter, sample: Sample) -> list[dict[str, Any]]:
     fitter = fitter.replace(keep_model=True, threads=1, **quickest)
     stars = {}
     for rows, spectra in batches([spectra for _, spectra in sample.blocks], moving=False):
-        result, spectra = fitter.fit(spectra), complete(spectra, fitter.grid)
+        result, spectra = fitter.fit(spectra), fill_unstated(spectra, fitter.grid)
         arrays = {"wavelength": spectra.wavelength, "flux": spectra.flux}
         arrays = {name: np.broadcast_to(a, spectra.flux.shape) for name, a in arrays.items()}
         arrays |= {name: result.arrays[name] for name in _STACKED}
@@ -90,11 +90,11 @@ def _padded(rows: Sequence[Array]) -> Array:
 def _stack(grid: Grid, stars: Sequence[Mapping[str, Any]]) -> dict[str, Array]:
     """Average the stars on the grid's own pixels, with each one's flux scaled to about 1."""
     pixels = slice(None, None, -(-grid.n_pixels // _MOST_PIXELS))
-    wavelength = np.exp(grid_axis(grid, grid.medium))[pixels]
+    wavelength = np.exp(emulator_of(grid, grid.medium).axis)[pixels]
     sums = np.zeros((len(_STACKED) + 2, len(wavelength)))
     for star in stars:
         weight = min(star["snr"], _HIGHEST_SNR) ** 2
-        for values in _at_rest(star, grid_axis(grid, star["medium"])[pixels]):
+        for values in _at_rest(star, emulator_of(grid, star["medium"]).axis[pixels]):
             terms = np.vstack([weight * values, np.ones((2, len(wavelength))) * [[weight], [1]]])
             np.add(sums, terms, out=sums, where=np.isfinite(terms).all(axis=0))
     *totals, weights, count = sums

@@ -17,7 +17,7 @@ from fauve.formats import ReadOptions, iter_spectra
 from fauve.formats.reading import CHUNK_PIXELS
 from fauve.formats.tables import RowIndex
 from fauve.kernels.jit import Array
-from fauve.models.spectrum.completion import complete
+from fauve.models.spectrum.preparing.unstated import fill_unstated
 from fauve.result import Flag, Result
 from fauve.spectra import Spectra, concatenate
 from fauve.spectra.stacking import join_by_id
@@ -60,11 +60,11 @@ class Job:
 
     @property
     def has_table(self) -> bool:
-        return self.fitter.settings["per_star"] is not None
+        return self.fitter.settings.per_star is not None
 
     @cached_property
     def _table_rows(self) -> RowIndex:
-        return RowIndex(self.fitter.settings["per_star"])
+        return RowIndex(self.fitter.settings.per_star)
 
     def with_threads(self, threads: int) -> Job:
         return replace(self, fitter=self.fitter.replace(threads=threads))
@@ -105,7 +105,7 @@ class Job:
     def _read(self, path: str, start: int, stop: int | None) -> Iterator[Spectra]:
         for chunk in iter_spectra(self.folder / path, self.reading, start=start, stop=stop):
             chunk.columns["file"] = np.broadcast_to(path, len(chunk))  # type: ignore[index]
-            complete(chunk, self.fitter.grid)  # What it refuses is this one file's fault.
+            fill_unstated(chunk, self.fitter.grid)  # What it refuses is this one file's fault.
             yield chunk
 
     def _lots(self, chunks: Iterable[Spectra]) -> Iterator[list[Spectra]]:
@@ -125,7 +125,7 @@ class Job:
 
     def _fit(self, chunks: list[Spectra], order: Order, first: int) -> Part:
         fitter, parts, places = self.fitter, [], []
-        for rows, spectra in batches(chunks, bool(fitter.options.velocities)):
+        for rows, spectra in batches(chunks, bool(fitter.settings.velocities)):
             try:
                 result = fitter.fit(spectra)
                 n_outside, outside = _outside(fitter, spectra, result)

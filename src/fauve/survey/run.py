@@ -99,7 +99,7 @@ def fit_survey(
     if path:
         overwrite = overwrite or was_just_written(path, identity)
         check_catalog(path, overwrite=overwrite)
-        if job.fitter.settings["keep_model"] or job.fitter.settings["keep_path"]:
+        if job.fitter.settings.keep_model or job.fitter.settings.keep_path:
             check_side_file(path, overwrite=overwrite)
     tasks = plan(inputs, job.reading, shard, whole=join)
     with _journal(path, tasks, {**identity, "inputs": inputs}, overwrite) as journal:
@@ -132,13 +132,15 @@ def fit_survey(
 
 
 def _unused_rows(job: Job, parts: list[Part]) -> int:
-    n_rows = len(next(iter(job.fitter.settings["per_star"].values())))
+    n_rows = len(next(iter(job.fitter.settings.per_star.values())))
     return max(n_rows - sum(part.n_listed for part in parts), 0)
 
 
 def _check_fitter(fitter: Any) -> Fitter:
     fitter = fitter if isinstance(fitter, Fitter) else Fitter(fitter)
-    fixed, *paired = (fitter.settings[name] or {} for name in ("fixed", "bounds", "priors"))
+    fixed, *paired = (
+        getattr(fitter.settings, name) or {} for name in ("fixed", "bounds", "priors")
+    )
     pairs = (pair for given in paired for pair in given.values() if np.iterable(pair))
     if any(map(np.ndim, [*fixed.values(), *(value for pair in pairs for value in pair)])):
         raise FauveError("a survey is fitted in chunks; give each star's values in per_star")
@@ -215,7 +217,7 @@ def _why_nothing_was_fitted(
     if all(part.n_outside == len(part) for part in parts):
         return NoOverlapError(parts[0].outside)
     if job.has_table and not any(part.n_listed for part in parts):
-        name, table = next(iter(parts[0].chunks()))["id"][0], job.fitter.settings["per_star"]
+        name, table = next(iter(parts[0].chunks()))["id"][0], job.fitter.settings.per_star
         return FauveError(
             f"{table.source} has no row for any of the spectra, such as {name}, but has "
             f"{first_few(table[table.id_column or table.file_column], 3)}; make the ids agree"

@@ -7,12 +7,14 @@ import pytest
 from astropy.io import fits
 
 import fauve
-from fauve.models.spectrum.airglow import _LINES, Airglow, _band_shapes, _line_shapes, add_airglow
-from fauve.models.spectrum.prepared import PreparedGrid
+from fauve.models.spectrum.terms.additive import Stationary, add_stationary
+from fauve.models.spectrum.terms.airglow import Airglow
+from fauve.spectra.sky import NIGHT_SKY
 from fauve.spectra.wavelengths import convert_medium
 from tests import toys
 from tests.models.spectrum.test_model import build
 
+LINES = dict(NIGHT_SKY.lines)
 WAVELENGTH = 8400 * 10 ** (1e-4 * np.arange(180))
 LIKE = fauve.Spectra(np.ones(180), 0.01, wavelength=WAVELENGTH, medium="vacuum", resolution=1800)
 
@@ -33,24 +35,23 @@ def dwarfs(fitter, rng, n, rv=0.0):
 def sky(shift=0.0):
     """Return the lines, and the band as two humps, with a peak of 1."""
     x = (convert_medium(WAVELENGTH, "vacuum", "air") - shift)[:, None]
-    lines = np.exp(-0.5 * ((x - list(_LINES)) / 2.0) ** 2) @ list(_LINES.values())
+    lines = np.exp(-0.5 * ((x - list(LINES)) / 2.0) ** 2) @ list(LINES.values())
     return lines + 0.27 * np.exp(-0.5 * ((x - [8629, 8661]) / [8, 11]) ** 2).sum(axis=1)
 
 
 @pytest.mark.parametrize("rv", [0.0, -250.0])
-def test_the_vectors_take_up_a_badly_subtracted_sky(fitter, rng, monkeypatch, rv):
+def test_the_vectors_take_up_a_badly_subtracted_sky(fitter, rng, rv):
     clean, truth = dwarfs(fitter, rng, 200, rv)
     dirty = replace(clean, flux=clean.flux + 0.1 * sky(0.3) - 0.16 * sky())
 
-    def moved():
-        before, after = fitter.fit(clean), fitter.fit(dirty)
+    def moved(instrument=None):
+        before, after = (fitter.fit(replace(s, instrument=instrument)) for s in (clean, dirty))
         return np.linalg.norm(np.median((after.values - before.values) / before.errors, axis=0))
 
     result, with_vectors = fitter.fit(dirty), moved()
     assert (np.mean(np.abs(toys.pulls(result, truth)) < 1, axis=0) > 0.6).all()
     assert np.median(result.chi2 / result.dof) < 1
-    monkeypatch.setattr(PreparedGrid, "is_coarser", False)
-    assert with_vectors < moved() / 2
+    assert with_vectors < moved(fauve.Instrument(sky=None)) / 2
 
 
 @pytest.mark.parametrize("size", [0.01, 0.022, 0.033])
@@ -101,36 +102,39 @@ def test_only_data_coarser_than_a_calibration_get_vectors(grid, resolution, pixe
         resolution=resolution,
         arms=(),
     )
-    airglow = build(fauve.read_grid(grid), spectra).arms[0].airglow
-    assert bool(airglow.n_vectors) == expected
+    airglow = build(fauve.read_grid(grid), spectra).arms[0].stationary
+    assert bool(airglow.shapes.size) == expected
     assert np.abs(airglow.shapes[airglow.samples]).any(axis=(0, 1)).all()
 
 
 def test_many_exposures_share_one_set_of_vectors(fitter):
     one, many = (build(fitter.grid, fauve.join_arms([LIKE] * count)) for count in (1, 20))
-    assert one.size == many.size > one.patterns.stop
+    assert one.size == many.size > 4 + len(one.arms[0].prepared.vectors)
 
 
 @pytest.mark.parametrize("derivatives", [True, False])
 def test_the_kernel_matches_plain_numpy(rng, derivatives):
     shapes, rows = (rng.normal(size=shape).astype(np.float32) for shape in ((50, 3), (7, 32)))
     samples, weight = rng.integers(0, 50, (2, 32), np.int32), rng.random(32, np.float32)
-    airglow, amplitudes = Airglow(shapes, samples, np.float32([1, 2]), 1.0), rng.normal(size=3)
-    vectors = 2 * shapes[samples[1]].T
-    glow, added = amplitudes @ vectors, weight * vectors[: 3 * derivatives]
-    expected = np.vstack([rows[0] + glow, rows[1:3], added, rows[3] - weight * glow])
-    n_rows = add_airglow(airglow, 1, amplitudes, weight, rows, 4, derivatives)
-    np.testing.assert_allclose(rows[:n_rows], expected, atol=1e-5)
+    shapes[[0, -1]] = 0
+    term, amounts = Stationary(shapes, samples, np.float32([[1] * 3, [2] * 3])), rng.normal(size=3)
+    vectors, n_rows = 2 * shapes[samples[1]].T, 1 + 3 * derivatives
+    expected = np.vstack(
+        [rows[0] + amounts @ vectors, (weight * vectors)[: n_rows - 1], rows[n_rows:]]
+    )
+    add_stationary(term, 1, amounts, weight, rows[0], rows[1:n_rows])
+    np.testing.assert_allclose(rows, expected, atol=1e-5)
 
 
 def test_the_shapes_describe_a_real_sky(data):
     table = fits.getdata(next((data / "formats" / "sdss").glob("*.fits")), 1)
     wavelength = 10 ** table["loglam"].astype(float)
     near = (wavelength > 8442) & (wavelength < 8725)
-    lines = _line_shapes(wavelength[near], 2.0)
-    strengths = np.kron(np.eye(2), np.sqrt(list(_LINES.values())))
+    airglow = Airglow(NIGHT_SKY, NIGHT_SKY.window)
+    lines = airglow.lines(wavelength[near], 2.0)
+    strengths = np.kron(np.eye(2), np.sqrt(list(LINES.values())))
     shapes = np.c_[
-        (strengths @ lines).T, _band_shapes(wavelength[near], 2.0)[0], np.ones(near.sum())
+        (strengths @ lines).T, airglow.band(wavelength[near], 2.0)[0], np.ones(near.sum())
     ]
     terms, misfit = np.linalg.lstsq(shapes, table["sky"][near].astype(float))[:2]
     assert misfit[0] < 0.03 * near.sum() * np.var(table["sky"][near])

@@ -8,25 +8,19 @@ from scipy.integrate import quad_vec
 
 import fauve
 from fauve.correlation import draw_noise
-from fauve.models.spectrum.completion import complete
-from fauve.models.spectrum.degrade import degrade
-from fauve.models.spectrum.instrument import Instruments
-from fauve.models.spectrum.options import Options
-from fauve.models.spectrum.ripple import whiten
-from fauve.models.spectrum.setup import group
-from fauve.models.spectrum.weights import settle_at
+from fauve.models.spectrum.noise.ripples import whiten
+from fauve.models.spectrum.preparing.smoothing import smooth
 from tests import toys
 
 POINT = np.array([[5300, 2.9, -0.1]])
 INNER = slice(60, -60)
 
 
-def build(grid, spectra, **options):
-    options, spectra = Options(**options), complete(spectra, grid)
-    ((_, windows),) = group(spectra, grid, options)
-    model = Instruments(grid, options).model(spectra, windows)
-    settle_at(model, np.zeros((len(spectra), model.size)))
-    return model
+def build(grid, spectra, **settings):
+    """Return the problem of a plain fit with some settings changed, at rest."""
+    problem = fauve.Fitter(grid, **toys.PLAIN | settings).problem(spectra)
+    problem.place(np.zeros((len(spectra), problem.size)))
+    return problem
 
 
 def predict(like, **point):
@@ -76,11 +70,11 @@ def everything(request):
         grid, point = fauve.read_grid("rvs"), [*point, 0.1]
         spectra = replace(spectra, wavelength=np.linspace(8460, 8700, 501), fwhm=1.5)
     arms = fauve.join_arms([spectra, replace(spectra, fwhm=2.0)])
-    moving = {"velocities": (-600, 600), "velocity_per_arm": True}
-    model = build(grid, arms, continuum=2, broadenings=("vsini", "broadening"), **moving)
+    everything = dict.fromkeys(("rv", "rv_per_arm", "vsini", "broadening"), True)
+    model = build(grid, arms, continuum=2, **everything)
     parameters = rng.normal(0, 0.1, (1, model.size))
     parameters[0, : model.n_reported] = *point, 12, -30, 40**2, 15**2
-    parameters[0, [terms.start for terms in model.continua]] = 1
+    parameters[0, model.table.columns(arm.terms[0] for arm in model.arms)] = 1
     return model, np.zeros(1, int), parameters
 
 
@@ -109,14 +103,14 @@ def test_the_ripple_filter_is_the_inverse_cholesky_factor(rng):
         fauve.read_grid("rvs"),
         toys.observe(rng, np.ones((1, 300)), snr, wavelength=wavelength, fwhm=2),
     ).arms[0]
-    weight, rate = arm.pixels.root_weight[0], 0.01**2 / arm.ripples.length
+    weight, rate = arm.noise.weight[0], 0.01**2 / arm.noise.ripples.length
     rows = rng.normal(size=(8, len(weight))).astype(np.float32)
     walked = rate * (wavelength - wavelength[0])
     covariance = np.eye(300) + np.outer(weight[:300], weight[:300]) * np.minimum.outer(
         walked, walked
     )
     expected = np.linalg.solve(np.linalg.cholesky(covariance), rows[:, :300].T).T
-    whiten(rows, weight, arm.ripples.gains[0])
+    whiten(rows, weight, arm.noise.ripples.gains[0])
     np.testing.assert_allclose(rows[:, :300], expected, atol=1e-3)
 
 
@@ -125,11 +119,11 @@ def test_smoothed_data_state_the_noise_that_they_have(rng, lags):
     axis, error = np.arange(600.0), np.tile(np.linspace(1, 3, 600), (2000, 1))
     flux = error * draw_noise(rng, error.shape, np.array(lags))
     flux[:, 300:340] = np.nan
-    smooth, stated, new_lags, *_ = degrade(
+    smoothed, stated, new_lags, *_ = smooth(
         flux, error, axis, 0 * axis + 3, 0 * axis + 5, 5, np.array([lags])
     )
-    assert np.isnan(smooth[:, 60:68]).all()
-    found = (smooth / stated)[:, 5:55]
+    assert np.isnan(smoothed[:, 60:68]).all()
+    found = (smoothed / stated)[:, 5:55]
     measured = [np.mean(found[:, k:] * found[:, : 50 - k]) for k in range(4)]
     np.testing.assert_allclose(measured, [1, *new_lags[0, :3]], atol=0.02)
 
@@ -144,4 +138,4 @@ def test_the_shortcut_for_equal_errors_gives_the_pixels_normal_equations(rng):
     scale = lengths[:, None] * lengths[:, :, None]
     found = model.normal_equations(rows, truth + 0.01)
     np.testing.assert_allclose(found / scale, design @ design.swapaxes(1, 2) / scale, atol=1e-4)
-    assert np.flatnonzero(model.arms[0]._equal.weight == 0).tolist() == [3, 8]
+    assert np.flatnonzero(model.arms[0].uniform.weight == 0).tolist() == [3, 8]

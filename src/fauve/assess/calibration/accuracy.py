@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fauve.fitting.spectra.calibrated import excess_variance
+from fauve.emulators.calibrated import excess_variance
 from fauve.grid.calibration import Calibration
 from fauve.kernels.jit import Array
 from fauve.result import Result

@@ -12,11 +12,12 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from fauve.assess.calibration.references import References
-from fauve.fitting.spectra.calibrated import FEWEST_NEIGHBOURS, WIDTH_ERROR
+from fauve.emulators.calibrated import FEWEST_NEIGHBOURS
 from fauve.grid import Grid
 from fauve.grid.calibration import Calibration
 from fauve.grid.scattered import farthest_first
 from fauve.kernels.jit import Array
+from fauve.spectra.instrument import Instrument
 
 # Lengths are in standard deviations of the reference stars' parameters.
 _LENGTHS = (1.0, 1.5, 2.5, 4.0)
@@ -200,7 +201,9 @@ def _width_patterns(blank: Calibration, references: References) -> Array:
     axis = np.log(blank.wavelength)
     spectra = references.models + references.residuals.mean(axis=0)
     bend = np.gradient(np.gradient(spectra, axis, axis=1), axis, axis=1)
-    size, patterns = _principal(bend * WIDTH_ERROR * blank.line_width**2, _WIDTH_PATTERNS)
+    size, patterns = _principal(
+        bend * Instrument.width_error * blank.line_width**2, _WIDTH_PATTERNS
+    )
     return patterns * size[:, None]
 
 

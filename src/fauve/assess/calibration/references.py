@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from fauve.emulators import emulator_of
 from fauve.errors import FauveError
 from fauve.fitting.spectra.fitter import Fitter
-from fauve.fitting.spectra.parameters import observed_shifts
+from fauve.fitting.spectra.prediction import observed_shifts
 from fauve.formats import match_rows, read_table
 from fauve.grid import Grid
 from fauve.grid.calibration import Calibration
 from fauve.kernels.jit import Array
-from fauve.models.spectrum.completion import complete
-from fauve.models.spectrum.setup import grid_axis, sharpest_width
+from fauve.models.spectrum.preparing.unstated import fill_unstated
 from fauve.result import Flag
 from fauve.spectra import Spectra
 from fauve.spectra.resampling import resampling
@@ -138,7 +138,7 @@ def measure_sharpness(fitter: Fitter, spectra: Spectra) -> float:
 
 def blank_calibration(grid: Grid, spectra: Spectra, sharpness: float) -> Calibration:
     """Return a calibration that has the references' range and resolution, and changes no model."""
-    spectra, own = complete(spectra, grid), grid_axis(grid, grid.medium)
+    spectra, own = fill_unstated(spectra, grid), emulator_of(grid, grid.medium).axis
     sample = spectra[np.linspace(0, len(spectra) - 1, min(len(spectra), _SAMPLE)).astype(int)]
     observed = np.log(convert_medium(sample.wavelength, sample.medium, grid.medium))
     axes, widths = np.broadcast_arrays(observed, sample.line_width(), sample.flux)[:2]
@@ -150,7 +150,7 @@ def blank_calibration(grid: Grid, spectra: Spectra, sharpness: float) -> Calibra
         profiles.append(np.interp(knots, axis[known], width[known]) if len(known) else 0 * knots)
     profile = np.maximum(
         np.percentile(profiles, _COARSEST, axis=0) / sharpness,
-        sharpest_width(grid, grid.medium, knots),
+        emulator_of(grid, grid.medium).line_width(knots),
     )
     size = max(profile.min() * FWHM_PER_SIGMA / _PIXELS_PER_FWHM, np.median(np.diff(own)) / 2)
     axis = np.linspace(knots[0], knots[-1], max(int((knots[-1] - knots[0]) / size), 1) + 1)
@@ -175,7 +175,7 @@ def measure(fitter: Fitter, spectra: Spectra, points: Array) -> References:
     """Fit each star's velocity and continuum, and those of its `points` that are NaN."""
     grid, blank = fitter.grid, fitter.grid.calibration
     assert blank is not None
-    spectra = complete(spectra, grid)
+    spectra = fill_unstated(spectra, grid)
     weak = {
         name: (np.mean(ends), np.ptp(ends) / 4 or 1)
         for name, ends in zip(grid.names, grid.bounds.T, strict=True)

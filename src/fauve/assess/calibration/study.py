@@ -18,15 +18,15 @@ from fauve.assess.calibration.references import (
     read_labels,
     trim,
 )
+from fauve.emulators.calibrated import novelty
 from fauve.errors import FauveError
-from fauve.fitting.spectra.calibrated import novelty
 from fauve.fitting.spectra.fitter import Fitter
 from fauve.formats import read_grid, read_spectra
 from fauve.grid import Grid
 from fauve.grid.calibration import Calibration
 from fauve.kernels.jit import Array
 from fauve.kernels.parallel import one_blas_thread
-from fauve.models.spectrum.completion import complete
+from fauve.models.spectrum.preparing.unstated import fill_unstated
 from fauve.result import Result
 from fauve.spectra import Spectra
 
@@ -70,7 +70,7 @@ def calibrate(grid: Any, spectra: Any, labels: Any, **settings: Any) -> Grid:
     plain = Fitter(grid, **settings)
     before = plain.fit(spectra[rows])
 
-    sharpness = measure_sharpness(plain, complete(spectra[rows], grid))
+    sharpness = measure_sharpness(plain, fill_unstated(spectra[rows], grid))
     blank = blank_calibration(grid, spectra[rows], sharpness)
     references = measure(
         Fitter(grid.with_calibration(blank), **settings), spectra[rows], known.values[rows]

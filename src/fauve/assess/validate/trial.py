@@ -69,7 +69,7 @@ def validate(
             raise FauveError("labels need their spectra; give those too")
         check_count("n", n, 1, MOST_STARS)
         template = choose_instrument(fitter.grid, like, pixels, window, reading)
-        ranges, seed = _usual_stars(fitter) | dict(stars or {}), fitter.settings["seed"]
+        ranges, seed = _usual_stars(fitter) | dict(stars or {}), fitter.settings.seed
         simulation = Simulation(
             fitter.grid, snr=snr, stars=ranges, like=template, seed=seed, threads=fitter.threads
         )
@@ -86,7 +86,7 @@ def validate(
     for chunk in chunks:
         parts.append(_fit(fitter, chunk))
         progress(sum(map(len, parts)), n)
-    title = f"{n:,} {what}, fitted with the method {fitter.settings['method']}."
+    title = f"{n:,} {what}, fitted with the method {fitter.settings.method}."
     validation = Validation(Result.concatenate(parts), title, simulated=spectra is None)
     if not validation.names:
         raise FauveError("no star has both a fit and a known value; check the labels")
@@ -95,16 +95,16 @@ def validate(
 
 def _usual_stars(fitter: Fitter) -> dict[str, Any]:
     """Return ranges for what the fit looks for, which keep to what it has been told."""
-    ranges: dict[str, Any] = {name: _BROADENINGS[name] for name in fitter.options.broadenings}
-    if fitter.options.velocities:
-        low, high = fitter.options.velocities
+    ranges: dict[str, Any] = {p.name: _BROADENINGS[p.name] for p in fitter.settings.broadenings}
+    if fitter.settings.velocities:
+        low, high = fitter.settings.velocities
         ranges["rv"] = (2 * low + high) / 3, (low + 2 * high) / 3
     ranges |= dict(zip(fitter.grid.names, fitter.grid.bounds.T.tolist(), strict=True))
-    for name, ends in (fitter.settings["bounds"] or {}).items():
+    for name, ends in (fitter.settings.bounds or {}).items():
         if name in ranges:
             low, high = np.array(ends, float)
             ranges[name] = np.fmax(low, ranges[name][0]), np.fmin(high, ranges[name][1])
-    return ranges | dict(fitter.settings["fixed"] or {})
+    return ranges | dict(fitter.settings.fixed or {})
 
 
 def _labelled(fitter: Fitter, source: Any, labels: Any, **reading: Any) -> Spectra:
@@ -172,7 +172,7 @@ def _noiseless(fitter: Fitter, spectra: Spectra, result: Result) -> Result:
     models = fitter.predict(dict(zip(result.names, truth.T, strict=True)), spectra)
     models[~usable] = models[~np.isfinite(spectra.flux)] = np.nan
     error = spectra.error
-    if fitter.options.continuum is not None:
+    if fitter.settings.continuum is not None:
         error = error / _continuum(spectra.flux, models)
     return fit_without_noise(fitter, models, error, spectra)
 

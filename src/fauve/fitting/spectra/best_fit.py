@@ -6,57 +6,42 @@ import numpy as np
 
 from fauve.kernels.jit import Array
 from fauve.models.spectrum.arm import Arm
-from fauve.models.spectrum.model import SpectrumModel
-from fauve.models.spectrum.setup import Window
-from fauve.spectra import Spectra
+from fauve.models.spectrum.preparing.setup import Window
+from fauve.models.spectrum.problem import Problem
 
 
 def best_fit(
-    model: SpectrumModel,
-    parameters: Array,
-    spectra: Spectra,
-    windows: Sequence[Window],
-    wanted: Sequence[str] = ("model", "residuals", "pulls"),
+    problem: Problem, parameters: Array, wanted: Sequence[str] = ("model", "residuals", "pulls")
 ) -> dict[str, Array]:
     """Return the (n, pixels) `model`, `residuals` and `pulls`, the residuals over their errors.
 
     The model is NaN where the grid does not reach, and the others wherever a pixel was not used.
     Where the data were smoothed for the fit, all three are at that lower resolution.
-    This is the last use of the model, whose ripples it sets to zero.
+    This is the last use of the problem, whose ripples it sets to zero.
     """
-    parameters = _without_ripples(model, parameters)
-    arrays = {name: np.full(spectra.flux.shape, np.nan) for name in wanted}
-    for i, (arm, window) in enumerate(zip(model.arms, windows, strict=True)):
-        fitted = model.predict(i, np.arange(model.n_rows), parameters)
+    rows, parameters = np.arange(problem.n_rows), parameters.copy()
+    # Ripples let the continuum drift from the data, so it is fitted again without them.
+    if problem.settings.continuum != "scale" and len(problem.arms[0].noise.ripples.gains):
+        for arm in problem.arms:
+            arm.noise.ripples.sizes[:] = 0
+            arm.noise.ripples.plan(rows, arm.pixels, arm.noise.weight)
+        problem.fit_continuum(rows, parameters)
+    shape = len(rows), problem.arms[0].window.given[-1].stop
+    arrays = {name: np.full(shape, np.nan) for name in wanted}
+    for arm in problem.arms:
+        fitted, window = problem.predict(arm, rows, parameters), arm.window
         for name in wanted:
-            _uncut(
-                _derive(name, fitted, arm), window, arrays[name][:, spectra.arm_slices[window.arm]]
-            )
+            _uncut(_derive(name, fitted, arm), window, arrays[name][:, window.given[window.arm]])
     return arrays
 
 
-def _without_ripples(model: SpectrumModel, parameters: Array) -> Array:
-    """Refit the continuum as if there were no ripples, since they let it drift from the data."""
-    if model.options.continuum == "scale" or not any(len(a.ripples.gains) for a in model.arms):
-        return parameters
-    rows, parameters = np.arange(model.n_rows), parameters.copy()
-    for arm in model.arms:
-        arm.ripples.sizes[:] = 0
-        arm.ripples.update(rows)
-    model.fit_continuum(rows, parameters)
-    return parameters
-
-
 def _derive(name: str, fitted: Array, arm: Arm) -> Array:
-    pixels = arm.pixels
     if name == "model":
-        low, high = arm.covered.T[:, :, None].astype(np.float32)
-        covered = pixels.reached & (pixels.position >= low) & (pixels.position <= high)
-        return np.where(covered, fitted, np.nan) * pixels.scale[:, None]
-    residuals = np.where(pixels.root_weight > 0, pixels.flux - fitted, np.nan)
+        return np.where(arm.reached(), fitted, np.nan) * arm.pixels.scale[:, None]
+    residuals = np.where(arm.noise.weight > 0, arm.pixels.flux - fitted, np.nan)
     if name == "residuals":
-        return residuals * pixels.scale[:, None]
-    return residuals * pixels.root_weight * np.sqrt(pixels.inflation)[:, None]
+        return residuals * arm.pixels.scale[:, None]
+    return residuals * arm.noise.weight * np.sqrt(arm.noise.inflation)[:, None]
 
 
 def _uncut(values: Array, window: Window, out: Array) -> None:

@@ -7,8 +7,7 @@ import numpy as np
 from fauve.fitting.spectra.estimate import Estimate
 from fauve.kernels.jit import Array
 from fauve.likelihood.covariance import excess_sigmas
-from fauve.likelihood.model import Constraints
-from fauve.models.spectrum.model import SpectrumModel
+from fauve.models.spectrum.problem import Problem
 from fauve.result import Flag
 
 # Errors widen once chi-square is this many of its own sigmas too high. The fit is flagged if it is
@@ -45,20 +44,22 @@ class Diagnosis(NamedTuple):
     failed: Array
 
 
-def diagnose(
-    model: SpectrumModel, estimate: Estimate, constraints: Constraints, limits: Array
-) -> Diagnosis:
-    """Judge chi-square, the count of pixels and each solution's place within (2, r) `limits`."""
-    arms = [arm.pixels for arm in model.arms]
-    count, known = sum(pixels.count for pixels in arms), arms[0].known
-    n_free = np.count_nonzero(~constraints.fixed[:, : model.nuisance.start], axis=1)
+def diagnose(problem: Problem, estimate: Estimate) -> Diagnosis:
+    """Judge chi-square, the count of pixels and each solution's place within its limits."""
+    arms, table, constraints = (
+        [arm.noise for arm in problem.arms],
+        problem.table,
+        problem.constraints,
+    )
+    count, known = sum(arm.n_used for arm in arms), arms[0].known
+    n_free = np.count_nonzero(~constraints.fixed, axis=1) - len(table.nuisance)
     failed = (count - n_free < ~known) | (count == 0) | ~np.isfinite(estimate.chi2)
 
     # Correlated noise has fewer independent pixels. So each parameter absorbs more of chi-square,
     # and what is left scatters more.
-    inflation = count / np.maximum(sum(pixels.count / pixels.inflation for pixels in arms), 1e-9)
+    inflation = count / np.maximum(sum(arm.n_used / arm.inflation for arm in arms), 1e-9)
     dof = count - np.rint(inflation * n_free)
-    redundancy = sum(p.count * (1 + 2 * sum(p.lags.T**2)) for p in arms) / np.maximum(count, 1)
+    redundancy = sum(arm.n_used * arm.redundancy for arm in arms) / np.maximum(count, 1)
     chi2 = np.where(failed, np.nan, estimate.chi2) * inflation
     ratio = chi2 / np.maximum(dof, 1)
     excess = excess_sigmas(ratio, np.maximum(dof, 1) / np.maximum(redundancy, 1))
@@ -69,19 +70,24 @@ def diagnose(
     )
     widening = np.ones_like(widening) if estimate.from_residuals else widening
     poor = (excess > _POOR_SIGMAS) & (ratio > _POOR_RATIO)
-    poor |= estimate.n_rejected > _MOST_REJECTED * (count + estimate.n_rejected)
+    n_rejected = sum(arm.n_rejected for arm in arms)
+    poor |= n_rejected > _MOST_REJECTED * (count + n_rejected)
 
-    r, points = model.n_reported, estimate.parameters[:, model.leading]
+    r, points = problem.n_reported, estimate.parameters[:, problem.labels]
     at_edge = constraints.at_bound(estimate.parameters)
-    at_edge[:, model.broadenings] &= estimate.parameters[:, model.broadenings] > 0
+    at_edge[:, table.squared] &= estimate.parameters[:, table.squared] > 0
+    # A star that was held outside the grid is fitted on its edge.
+    held_outside = (problem.given.lower > table.limits[1]) | (problem.given.upper < table.limits[0])
     variance = _diagonal(estimate.noise) * widening[:, None] + _diagonal(estimate.systematic)
-    vague = (variance > (_UNCONSTRAINED * np.ptp(limits, axis=0)) ** 2) | np.isinf(variance)
-    too_few = (count < min(_FEW_PIXELS, model.grid.n_pixels / 4)) | (
+    vague = (
+        variance > (_UNCONSTRAINED * np.ptp(table.to_fitted(table.limits), axis=0)) ** 2
+    ) | np.isinf(variance)
+    too_few = (count < min(_FEW_PIXELS, problem.grid.n_pixels / 4)) | (
         ~known & (dof < _FEW_RESIDUALS)
     )
     raised = {
-        Flag.AT_EDGE: at_edge[:, :r].any(axis=1),
-        Flag.IN_HOLE: model.grid.layout.in_hole(points),
+        Flag.AT_EDGE: (at_edge[:, :r] | held_outside).any(axis=1),
+        Flag.IN_HOLE: problem.grid.layout.in_hole(points),
         Flag.POOR_FIT: poor,
         Flag.TOO_FEW_PIXELS: too_few,
         Flag.UNCONSTRAINED: vague.any(axis=1),

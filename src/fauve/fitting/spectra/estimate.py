@@ -1,26 +1,22 @@
 """The steps that every method of fitting spectra shares, and what each one hands back."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol
 
 import numpy as np
 
 from fauve.kernels.jit import Array
-from fauve.likelihood.model import Constraints
-from fauve.models.spectrum.model import SpectrumModel
-from fauve.models.spectrum.velocity import find_velocities
-from fauve.models.spectrum.weights import set_aside_spikes, settle_at
+from fauve.models.spectrum.guessing.velocity import find_velocities
+from fauve.models.spectrum.problem import Problem
+from fauve.spectra.wavelengths import SPEED_OF_LIGHT
 
-# Broadening starts at this many lattice pixels, where lines respond to it almost linearly.
+# Broadening starts at this many of the models' pixels, where lines respond to it almost linearly.
 _FIRST_BROADENING = 1.0
-
-MOST_REVIEWS = 4
-"""How often a spectrum's pixels may be weighed afresh."""
 
 
 @dataclass(eq=False)
 class Estimate:
-    """What a method found for a block of n spectra, in the model's own m parameters.
+    """What a method found for a block of n spectra, in its m parameters as they are fitted.
 
     Attributes:
         parameters: (n, m).
@@ -29,7 +25,6 @@ class Estimate:
         systematic: (n, r, r) the rest: from priors, nuisance vectors and regularisation.
         chi2: (n,) the sum of the weighted residuals' squares and the nuisance amplitudes' squares.
         flags: (n,) those that the method itself raises.
-        n_rejected: (n,) outlying pixels.
         columns, arrays: anything more for the `Result`.
         from_residuals: whether `noise` was measured from the residuals, and so needs no widening.
         sampled: (n, m, m) the covariance that any MCMC chain in `arrays` was drawn with.
@@ -40,62 +35,48 @@ class Estimate:
     systematic: Array
     chi2: Array
     flags: Array
-    n_rejected: Array
     columns: dict[str, Array] = field(default_factory=dict)
     arrays: dict[str, Array] = field(default_factory=dict)
     from_residuals: bool = False
     sampled: Array | None = None
 
 
-class Method(Protocol):
-    """A way to estimate the parameters of a block of spectra."""
+Method = Callable[[Problem], Estimate]
 
-    def __call__(self, model: SpectrumModel, constraints: Constraints) -> Estimate: ...
+Guess = Callable[[Problem, Array, Array], tuple[Array, Array]]
+"""A first guess at the labels, called as `refine_seeds` is."""
 
 
-def begin(model: SpectrumModel, constraints: Constraints) -> tuple[Array, Array]:
+def begin(problem: Problem) -> tuple[Array, Array]:
     """Find each spectrum's velocity, and settle which pixels are in use.
 
     Returns the row that each candidate belongs to, and its (candidates, m) parameters, of which the
-    grid's and the continuum's are still to be found. The first n are the best of rows 0 to n - 1.
+    labels and the continuum are still to be found. The first n are the best of rows 0 to n - 1.
     Any after them are at other velocities that score nearly as well.
     """
-    if model.options.robust:
-        for arm in model.arms:
-            set_aside_spikes(arm)
-    rows, parameters = np.arange(model.n_rows), np.zeros((model.n_rows, model.size))
-    parameters[:, model.broadenings] = (_FIRST_BROADENING * model.arms[0].optics.pixel_size) ** 2
-    if model.options.velocities:
-        rows, parameters = _velocities(model, constraints, parameters)
-    settle_at(model, parameters[: model.n_rows])
-    return rows, np.clip(parameters, constraints.lower[rows], constraints.upper[rows])
-
-
-def _velocities(
-    model: SpectrumModel, constraints: Constraints, parameters: Array
-) -> tuple[Array, Array]:
+    best, (lower, upper, *_) = np.zeros((problem.n_rows, problem.size)), problem.constraints
+    width = _FIRST_BROADENING * problem.arms[0].prepared.pixel_size * SPEED_OF_LIGHT
+    best[:, problem.table.columns(problem.settings.broadenings)] = width**2
     peaks = {}
-    for j in range(model.velocities.start, model.velocities.stop):
-        arms = [arm for i, arm in enumerate(model.arms) if model.velocity_of(i).start == j]
-        if arms:
-            peaks[j] = find_velocities(arms, constraints.lower[:, j], constraints.upper[:, j])
-            parameters[:, j] = peaks[j][:, 0]
-    owners, candidates = [np.arange(model.n_rows)], [parameters]
+    for velocity in dict.fromkeys(v for arm in problem.arms for v in arm.star.velocity):
+        (j,), arms = (
+            problem.table.columns([velocity]),
+            [a for a in problem.arms if velocity in a.star.velocity],
+        )
+        peaks[j] = find_velocities(arms, lower[:, j], upper[:, j])
+        best[:, j] = peaks[j][:, 0]
+    problem.place(best)
+    owners, candidates = [np.arange(problem.n_rows)], [best]
     for j, found in peaks.items():
         rows, rank = np.nonzero(np.isfinite(found[:, 1:]))
         owners.append(rows)
-        candidates.append(parameters[rows])
+        candidates.append(best[rows])
         candidates[-1][:, j] = found[rows, rank + 1]
-    return np.concatenate(owners), np.concatenate(candidates)
+    rows = np.concatenate(owners)
+    return rows, np.concatenate(candidates).clip(lower.take(rows, 0), upper.take(rows, 0))
 
 
 def best_of_each(rows: Array, chi2: Array, n_rows: int) -> Array:
     """Return which of the candidates for `rows` is the lowest of each."""
     order = np.lexsort((chi2, rows))
     return order[np.searchsorted(rows[order], np.arange(n_rows))]
-
-
-def needs_review(model: SpectrumModel) -> Array:
-    """Tell which rows have weights that depend on their fit."""
-    always = model.options.robust or model.options.velocities or model.grid.calibration
-    return ~model.arms[0].pixels.known | bool(always)

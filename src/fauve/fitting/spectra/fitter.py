@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Mapping
 from dataclasses import replace
+from os import PathLike
 from typing import Any
 
 import numpy as np
 
 from fauve.errors import FauveError, NoOverlapError
-from fauve.fitting.spectra.block import BlockFitter
-from fauve.fitting.spectra.knowledge import Knowledge
+from fauve.fitting.spectra.constraints import UserConstraints
 from fauve.fitting.spectra.methods import choose_method
-from fauve.fitting.spectra.parameters import limits_of
 from fauve.fitting.spectra.prediction import predict
-from fauve.fitting.spectra.settings import describe, model_options
+from fauve.fitting.spectra.rows import rows_of
+from fauve.fitting.spectra.settings import Settings, describe
 from fauve.fitting.spectra.vectors import ProjectionVectors, projection_vectors
 from fauve.grid import Grid
 from fauve.kernels.jit import Array
 from fauve.kernels.parallel import count_threads, map_blocks, one_blas_thread, split
-from fauve.models.spectrum.completion import complete
-from fauve.models.spectrum.instrument import Instruments
-from fauve.models.spectrum.setup import grid_span
-from fauve.projection.kernel import Kernel
-from fauve.projection.matisse import Matisse
+from fauve.likelihood.parameters import ParameterTable
+from fauve.models.spectrum.preparing.unstated import fill_unstated
+from fauve.models.spectrum.problem import Problem
+from fauve.models.spectrum.problems import Problems
 from fauve.result import Result
 from fauve.spectra import Spectra
 
@@ -52,6 +49,7 @@ class Fitter:
         broadening: fit a further Gaussian broadening, as a sigma in km/s.
         robust: reject outlying pixels.
         exclude: (low, high) ranges of observed Angstrom to leave out, or "telluric", or a list.
+        terms: a list of `Term`s to add to the model.
         fixed: name -> value.
         bounds: name -> (lowest, highest).
         priors: name -> (mean, sigma). Here and above, a number may be an array with one value for
@@ -63,71 +61,41 @@ class Fitter:
         keep_model: keep each spectrum's `model`, `residuals` and `pulls` in the result.
         errors, optimiser, starts, steps, seed, keep_path: as for `fit_model`.
         threads: by default, one for each CPU that the process is allowed.
+
+    All but the grid are keywords, and the attribute `settings` holds them.
     """
 
-    def __init__(
-        self,
-        grid: Any = "rvs",
-        *,
-        method: str | Matisse | Kernel = "ml",
-        start: Any = None,
-        continuum: int | str | None = "auto",
-        rv: bool | tuple[float, float] = True,
-        rv_per_arm: bool = False,
-        vsini: bool = False,
-        broadening: bool = False,
-        robust: bool = True,
-        exclude: Any = (),
-        fixed: Mapping[str, Any] | None = None,
-        bounds: Mapping[str, Any] | None = None,
-        priors: Mapping[str, Any] | None = None,
-        per_star: Any = None,
-        profile: bool = False,
-        keep_model: bool = False,
-        errors: str = "curvature",
-        optimiser: str = "lm",
-        starts: int = 1,
-        steps: int | None = None,
-        seed: int = 0,
-        keep_path: bool = False,
-        threads: int | None = None,
-    ) -> None:
-        self.settings: dict[str, Any] = {
-            k: v for k, v in locals().items() if k not in ("self", "grid")
-        }
+    def __init__(self, grid: Grid | str | PathLike[str] = "rvs", **settings: Any) -> None:
+        if unknown := settings.keys() - Settings.__dataclass_fields__.keys():
+            raise FauveError(
+                f"there is no setting {min(unknown)!r}; see help(fauve.Fitter), and give any "
+                "options for reading to read_spectra"
+            )
         if not isinstance(grid, Grid):
             from fauve.formats import read_grid
 
             grid = read_grid(grid)
-        self.grid: Grid = grid
-        self.threads = count_threads(threads)
-        self.options = model_options(
-            grid,
-            continuum=continuum,
-            rv=rv,
-            rv_per_arm=rv_per_arm,
-            vsini=vsini,
-            broadening=broadening,
-            robust=robust,
-            exclude=exclude,
-        )
-        self._knowledge = Knowledge(fixed, bounds, priors, per_star)
-        if self._knowledge.index is not None:
-            self.settings["per_star"] = self._knowledge.index.table
-        instruments = Instruments(grid, self.options)
-        method_of_block = choose_method(grid, self.settings)
-        self._fit_block = BlockFitter(instruments, method_of_block, profile, keep_model)
+        self.grid, self.settings = grid, Settings(**settings).suited_to(grid)
+        self.threads = count_threads(self.settings.threads)
+        self._constraints = UserConstraints(self.settings)
+        if self._constraints.index is not None:
+            self.settings = replace(self.settings, per_star=self._constraints.index.table)
+        self._method, self._problems = choose_method(grid.names, self.settings), Problems(grid)
 
     def replace(self, **changes: Any) -> Fitter:
         """Return a fitter with some settings changed, which shares what has been prepared."""
-        fitter = Fitter(self.grid, **self.settings | changes)
-        instruments = self._fit_block.instruments.with_options(fitter.options)
-        fitter._fit_block = replace(fitter._fit_block, instruments=instruments)
+        fitter = Fitter(self.grid, **self.settings.keywords() | changes)
+        fitter._problems = self._problems
         return fitter
 
     def names(self, n_arms: int = 1) -> tuple[str, ...]:
         """Return the parameters that a result will have."""
-        return (*self.grid.names, *self.options.names(n_arms))
+        return self._table(n_arms, None).names
+
+    def _table(self, n_arms: int, medium: str | None) -> ParameterTable:
+        return ParameterTable(
+            self.settings.reported(self._problems.emulator(medium).labels, n_arms)
+        )
 
     def fit(self, spectra: Any) -> Result:
         """Fit `Spectra`, or anything that `read_spectra` takes. A bad one gets a flagged row."""
@@ -137,14 +105,19 @@ class Fitter:
             spectra = read_spectra(spectra)
         if not len(spectra):
             raise FauveError("there are no spectra to fit; check the selection")
-        spectra = complete(spectra, self.grid)
-        n, n_arms = len(spectra), len(spectra.arms)
-        limits = limits_of(self.grid, self.options, n_arms)
-        constraints, matched = self._knowledge.constraints(spectra, self.names(n_arms), limits)
+        spectra, n = fill_unstated(spectra, self.grid), len(spectra)
+        emulator, table = (
+            self._problems.emulator(spectra.medium),
+            self._table(len(spectra.arms), spectra.medium),
+        )
+        given, matched = self._constraints.of(spectra, table)
 
         def work(block: slice) -> list[tuple[Array, Result]]:
-            parts = self._fit_block(spectra[block], constraints.select(block))
-            return [(block.start + rows, result) for rows, result in parts]
+            found = self._problems.of(spectra[block], emulator, self.settings, given.select(block))
+            return [
+                (block.start + rows, rows_of(p, self._method(p), self.settings))
+                for rows, p in found
+            ]
 
         size = min(max(_BLOCK_PIXELS // spectra.n_pixels, 16), _MOST_ROWS)
         blocks = split(n, size, self.threads)
@@ -156,14 +129,23 @@ class Fitter:
         result = Result.concatenate([part for _, part in parts])
         if not np.array_equal(rows, np.arange(n)):
             result = result.spread(rows, n)
-        result = replace(result, columns={**result.columns, **matched})
-        ids = np.arange(n) if spectra.ids is None else spectra.ids
-        return replace(
-            result,
-            source={"id": ids, **spectra.columns},
-            units=self._units(n_arms),
-            meta=self.meta(),
-        )
+        source = {"id": np.arange(n) if spectra.ids is None else spectra.ids, **spectra.columns}
+        units = {"ra": "deg", "dec": "deg"} | {p.name: p.unit for p in table.parameters if p.unit}
+        columns = {**result.columns, **matched}
+        return replace(result, source=source, units=units, columns=columns, meta=self.meta())
+
+    def problem(self, spectra: Spectra) -> Problem:
+        """Return the least-squares problem that `fit` solves, for spectra of one instrument."""
+        spectra = fill_unstated(spectra, self.grid)
+        given, _ = self._constraints.of(spectra, self._table(len(spectra.arms), spectra.medium))
+        emulator = self._problems.emulator(spectra.medium)
+        for rows, problem in self._problems.of(spectra, emulator, self.settings, given):
+            if len(rows) < len(spectra):
+                raise FauveError(
+                    "these spectra differ in range or resolution; give them one at a time"
+                )
+            return problem
+        raise NoOverlapError(self._no_overlap(spectra))
 
     def predict(self, points: Any, like: Spectra) -> Array:
         """Return the (n, pixels) models at n points, as the instrument of `like` would see them.
@@ -172,26 +154,19 @@ class Fitter:
         values, which may include `rv`, `vsini` and `broadening`. There is no continuum, and pixels
         that the grid does not reach are NaN.
         """
-        return predict(self._fit_block.instruments, points, like)
+        return predict(self._problems, self.settings, points, like)
 
     def projection_vectors(self, spectra: Spectra) -> ProjectionVectors:
         """Return the vectors that MATISSE, or the kernel, projects each of these spectra on."""
-        spectra, n_arms = complete(spectra, self.grid), len(spectra.arms)
-        limits = limits_of(self.grid, self.options, n_arms)
-        constraints, _ = self._knowledge.constraints(spectra, self.names(n_arms), limits)
-        return projection_vectors(self._fit_block, spectra, constraints)
+        return projection_vectors(self.problem(spectra), self.settings)
 
     def meta(self) -> dict[str, Any]:
         """Return what a catalogue records of the grid and the settings."""
-        settings = {k: describe(v) for k, v in self.settings.items() if k != "threads"}
+        settings = {k: describe(v) for k, v in self.settings.keywords().items() if k != "threads"}
         return {"grid": self.grid.digest, "settings": settings}
 
-    def _units(self, n_arms: int) -> dict[str, str]:
-        speeds = (*self.options.velocity_names(n_arms), *self.options.broadenings)
-        return {"ra": "deg", "dec": "deg", **self.grid.units, **dict.fromkeys(speeds, "km / s")}
-
     def _no_overlap(self, spectra: Spectra) -> str:
-        low, high = np.exp(grid_span(self.grid, spectra.medium))
+        low, high = np.exp(self._problems.emulator(spectra.medium).span)
         ends = (
             np.fmin.reduce(spectra.wavelength, axis=None),
             np.fmax.reduce(spectra.wavelength, axis=None),
@@ -202,11 +177,6 @@ class Fitter:
         )
 
 
-def fit(grid: Any, spectra: Any, **settings: Any) -> Result:
+def fit(grid: Grid | str | PathLike[str], spectra: Any, **settings: Any) -> Result:
     """Fit spectra with a grid. The same as `Fitter(grid, **settings).fit(spectra)`."""
-    if unknown := settings.keys() - inspect.signature(Fitter).parameters:
-        raise FauveError(
-            f"there is no setting {min(unknown)!r}; see help(fauve.Fitter), and give any options "
-            "for reading to read_spectra"
-        )
     return Fitter(grid, **settings).fit(spectra)

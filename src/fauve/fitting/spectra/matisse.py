@@ -1,26 +1,19 @@
 """MATISSE for a block of spectra: by stored projections where they apply, and by fits elsewhere."""
 
-from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fauve.fitting.spectra.estimate import Estimate, begin, best_of_each
+from fauve.fitting.spectra.estimate import Estimate, Guess, begin, best_of_each
 from fauve.fitting.spectra.local import LocalFits
-from fauve.fitting.spectra.maximum import Guess
-from fauve.fitting.spectra.projected import (
-    errors_of_any,
-    needs_polish,
-    polish,
-    repeater,
-)
+from fauve.fitting.spectra.projected import errors_of_any, needs_polish, polish, project_again
 from fauve.kernels.jit import Array
-from fauve.likelihood.model import Constraints
-from fauve.models.spectrum.model import SpectrumModel
+from fauve.models.spectrum.problem import Problem
+from fauve.projection.coordinates import Observed, ReducedModels
 from fauve.projection.estimators import nearest_model
 from fauve.projection.matisse import Matisse, Projector
 from fauve.projection.restored import Likeness, compare
-from fauve.projection.space import Observed, Space
 from fauve.projection.walk import Walk
 from fauve.result import Flag
 
@@ -35,100 +28,83 @@ class Attempts(NamedTuple):
     likeness: Likeness
 
 
-@dataclass(frozen=True)
-class MatisseMethod:
+def matisse(problem: Problem, settings: Matisse, guess: Guess | None) -> Estimate:
     """MATISSE, from B0 or from another first guess."""
+    _, parameters, observed, walk, likeness = locate(problem, settings, guess)
+    stored, slots = ReducedModels.of(problem).cached(Projector, settings).used(observed, walk)
+    n, d, r = problem.n_rows, problem.labels.stop, problem.n_reported
+    noise, systematic = np.zeros((2, n, r, r))
+    noise[:, :d, :d] = stored.gain.take(slots, axis=0) * observed.noise[:, None, None] ** 2
+    systematic[:, :d, :d] = stored.bias.take(slots, axis=0)
 
-    settings: Matisse
-    guess: Guess | None = None
+    rows = np.flatnonzero(~observed.is_uniform | needs_polish(problem) | _is_special(problem))
+    if len(rows):
+        if settings.is_tuned:
+            fits = LocalFits(problem, settings, observed.noise, walk.settled)
+            polish(problem, rows, parameters, fits.update)
+            errors = fits.errors()
+        else:
+            polish(problem, rows, parameters, partial(project_again, settings, problem))
+            errors = errors_of_any(problem, parameters)[:2]
+        noise[rows], systematic[rows] = errors[0][rows], errors[1][rows]
+        _assign(likeness, rows, compare(problem, rows, parameters[rows]))
 
-    def __call__(self, model: SpectrumModel, constraints: Constraints) -> Estimate:
-        _, parameters, observed, walk, likeness = self.locate(model, constraints)
-        stored, slots = Space.of(model).part(Projector, self.settings).used(observed, walk)
-        n, d, r = model.n_rows, model.leading.stop, model.n_reported
-        noise, systematic = np.zeros((2, n, r, r))
-        noise[:, :d, :d] = stored.gain.take(slots, axis=0) * observed.noise[:, None, None] ** 2
-        systematic[:, :d, :d] = stored.bias.take(slots, axis=0)
-        n_rejected = np.zeros(n, np.int64)
+    flags = np.where(walk.settled, 0, int(Flag.NOT_CONVERGED))
+    flags[likeness.without_noise < settings.threshold] |= Flag.REJECTED
+    chi2 = likeness.chi2 + problem.table.nuisance_penalty(parameters)
+    return Estimate(
+        parameters, noise, systematic, chi2, flags, {"correlation": likeness.correlation}
+    )
 
-        rows = np.flatnonzero(
-            ~observed.even | needs_polish(model) | _is_special(model, constraints)
-        )
-        if len(rows):
-            if self.settings.is_tuned:
-                fits = LocalFits(model, constraints, self.settings, observed.noise, walk.settled)
-                n_rejected[rows] = polish(model, rows, parameters, constraints, fits.update)
-                errors = fits.errors()
-            else:
-                update = repeater(self.settings, model, constraints)
-                n_rejected[rows] = polish(model, rows, parameters, constraints, update)
-                errors = errors_of_any(model, parameters, constraints)[:2]
-            noise[rows], systematic[rows] = errors[0][rows], errors[1][rows]
-            for old, new in zip(likeness, compare(model, rows, parameters[rows]), strict=True):
-                old[rows] = new
 
-        flags = np.where(walk.settled, 0, int(Flag.NOT_CONVERGED))
-        flags[likeness.without_noise < self.settings.threshold] |= Flag.REJECTED
-        chi2 = likeness.chi2 + np.sum(parameters[:, model.nuisance] ** 2, axis=1)
-        columns = {"correlation": likeness.correlation}
-        return Estimate(parameters, noise, systematic, chi2, flags, n_rejected, columns)
-
-    def locate(self, model: SpectrumModel, constraints: Constraints) -> Attempts:
-        """Return each row's best walk through the stored projections."""
-        space = Space.of(model)
-        projector = space.part(Projector, self.settings)
-        rows, parameters = begin(model, constraints)
-        if self.guess:
-            owners, starts = self.guess(model, rows, parameters, constraints)
-            rows, parameters = rows[owners], parameters[owners]
-        observed = space.observe(model, rows, parameters)
-        walk = projector.walk(observed, starts if self.guess else projector.first(observed))
-        best = _judged(model, constraints, rows, parameters, observed, walk)
-        if not np.array_equal(rows, np.arange(model.n_rows)):
-            best = _select(best, best_of_each(rows, best.likeness.chi2, model.n_rows))
-        if self.settings.retry and self.settings.local:
-            _retry(model, constraints, projector, best)
-        return best
+def locate(problem: Problem, settings: Matisse, guess: Guess | None) -> Attempts:
+    """Return each row's best walk through the stored projections."""
+    projector = ReducedModels.of(problem).cached(Projector, settings)
+    rows, parameters = begin(problem)
+    if guess:
+        owners, starts = guess(problem, rows, parameters)
+        rows, parameters = rows[owners], parameters[owners]
+    observed = projector.reduced.observe(problem, rows, parameters)
+    walk = projector.walk(observed, starts if guess else projector.first(observed))
+    best = _judged(problem, rows, parameters, observed, walk)
+    if not np.array_equal(rows, np.arange(problem.n_rows)):
+        best = _select(best, best_of_each(rows, best.likeness.chi2, problem.n_rows))
+    if settings.retry and settings.local:
+        _retry(problem, projector, best)
+    return best
 
 
 def _judged(
-    model: SpectrumModel,
-    constraints: Constraints,
-    rows: Array,
-    parameters: Array,
-    observed: Observed,
-    walk: Walk,
+    problem: Problem, rows: Array, parameters: Array, observed: Observed, walk: Walk
 ) -> Attempts:
     """Restore each spectrum from where its walk ended, and compare."""
-    parameters[:, model.leading] = walk.points
-    parameters = parameters.clip(*(bound.take(rows, axis=0) for bound in constraints[:2]))
-    model.fit_continuum(rows, parameters)
-    return Attempts(rows, parameters, observed, walk, compare(model, rows, parameters, observed))
+    parameters[:, problem.labels] = walk.points
+    parameters = parameters.clip(*(bound.take(rows, axis=0) for bound in problem.constraints[:2]))
+    problem.fit_continuum(rows, parameters)
+    return Attempts(rows, parameters, observed, walk, compare(problem, rows, parameters, observed))
 
 
-def _retry(
-    model: SpectrumModel, constraints: Constraints, projector: Projector, best: Attempts
-) -> None:
+def _retry(problem: Problem, projector: Projector, best: Attempts) -> None:
     """Walk the doubtful rows again from the nearest model, and put what fits better in `best`."""
     rows = np.flatnonzero(best.likeness.doubtful | ~best.walk.settled)
     if not len(rows):
         return
-    observed = projector.space.observe(model, rows, best.parameters[rows], nearest=True)
-    walk = projector.walk(observed, nearest_model(projector.space, observed))
+    observed = projector.reduced.observe(problem, rows, best.parameters[rows], nearest=True)
+    walk = projector.walk(observed, nearest_model(projector.reduced, observed))
     moved = np.flatnonzero(walk.nodes != best.walk.nodes[rows])
     if len(moved):
         rows, observed, walk = (_select(part, moved) for part in (rows, observed, walk))
-        again = _judged(model, constraints, rows, best.parameters[rows], observed, walk)
+        again = _judged(problem, rows, best.parameters[rows], observed, walk)
         better = np.flatnonzero(again.likeness.chi2 < best.likeness.chi2[rows])
         _assign(best, rows[better], _select(again, better))
 
 
-def _is_special(model: SpectrumModel, constraints: Constraints) -> Array:
+def _is_special(problem: Problem) -> Array:
     """Tell which rows have what no stored projection knows of: constraints or correlated noise."""
-    lower, upper, _, precision = (array[:, model.leading] for array in constraints)
-    bounds, special = model.grid.bounds, np.zeros(model.n_rows, bool)
+    lower, upper, _, precision = (array[:, problem.labels] for array in problem.constraints)
+    bounds, special = problem.grid.bounds, np.zeros(problem.n_rows, bool)
     special[np.nonzero((lower > bounds[0]) | (upper < bounds[1]) | (precision > 0))[0]] = True
-    return special | model.arms[0].pixels.lags.any(axis=1)
+    return special | problem.arms[0].noise.correlated
 
 
 def _select(nested: Any, rows: Array) -> Any:

@@ -4,10 +4,9 @@ import numpy as np
 
 from fauve.errors import FauveError
 from fauve.kernels.jit import Array, kernel
-from fauve.likelihood.banded import banded_sandwich
 from fauve.likelihood.covariance import error_matrix
-from fauve.likelihood.model import Constraints, Solution
-from fauve.models.spectrum.model import SpectrumModel
+from fauve.likelihood.model import Solution
+from fauve.models.spectrum.problem import Problem
 
 # A parameter's error is held to this many times its range. One that has no effect then takes
 # nothing from the others, whatever rounding noise its derivative holds.
@@ -18,53 +17,35 @@ _DESIGN_VALUES = 1 << 19
 
 
 def propagate(
-    model: SpectrumModel, solution: Solution, constraints: Constraints, from_residuals: bool = False
+    problem: Problem, solution: Solution, from_residuals: bool = False
 ) -> tuple[Array, Array]:
     """Return the (n, r, r) covariances that are due to the noise, and to the priors.
 
     With `from_residuals`, each pixel's squared residual stands in for its stated variance.
     """
-    r, fixed = model.n_reported, constraints.fixed
+    r, constraints = problem.n_reported, problem.constraints
     precision = constraints.precision.copy()
     span = (constraints.upper - constraints.lower)[:, :r]
     precision[:, :r] += (_WIDEST * np.where(span > 0, span, np.inf)) ** -2
-    inverse = error_matrix(solution.curvature, precision, fixed, r)
+    inverse = error_matrix(solution.curvature, precision, constraints.fixed, r)
     undetermined = np.isinf(inverse[:, :, :r])
     inverse[:, :, :r][undetermined] = 0
     systematic = _from_priors(inverse, precision)
     noise = inverse[:, :, :r] - systematic
-    correlated = np.zeros(model.n_rows, bool)
-    for arm in model.arms:
-        correlated |= arm.pixels.lags.any(axis=1)
+    correlated = np.any([arm.noise.correlated for arm in problem.arms], axis=0)
     if from_residuals and correlated.any():
         raise FauveError("correlated noise has its own sandwich covariance; leave errors out")
     rows = np.flatnonzero(correlated | from_residuals)
-    noise[rows] = sandwich(model, rows, solution.parameters[rows], inverse[rows], from_residuals)
-    systematic[undetermined] = np.inf
-    return noise, systematic
-
-
-def sandwich(
-    model: SpectrumModel,
-    rows: Array,
-    parameters: Array,
-    influence: Array,
-    from_residuals: bool = False,
-) -> Array:
-    """Return the (k, r, r) covariance of `influence` (k, r, m) times the noisy gradient."""
-    covariance = np.zeros((len(rows), influence.shape[1], influence.shape[1]))
-    for i, arm in enumerate(model.arms):
-        pixels = arm.pixels
-        lags = np.broadcast_to(pixels.lags, (model.n_rows, pixels.lags.shape[1]))
-        size = max(_DESIGN_VALUES // (model.size * pixels.flux.shape[1]), 8)
-        for first in range(0, len(rows), size):
-            some = slice(first, first + size)
-            design, columns = model.linearise_arm(i, rows[some], parameters[some])
+    noise[rows] = 0
+    for arm in problem.arms:
+        size = max(_DESIGN_VALUES // (problem.size * arm.pixels.flux.shape[1]), 8)
+        for some in (rows[first : first + size] for first in range(0, len(rows), size)):
+            design, columns = problem.linearise_arm(arm, some, solution.parameters[some])
             if from_residuals:
                 design[:, :-1] *= design[:, -1:]
-            part = banded_sandwich(design, influence[some][:, :, columns[:-1]], lags[rows[some]])
-            covariance[some] += part / pixels.inflation[rows[some], None, None]
-    return covariance
+            noise[some] += arm.noise.covariance(some, design, inverse[some][:, :, columns[:-1]])
+    systematic[undetermined] = np.inf
+    return noise, systematic
 
 
 @kernel

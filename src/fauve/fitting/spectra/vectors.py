@@ -5,20 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from fauve.errors import FauveError
-from fauve.fitting.spectra.block import BlockFitter
 from fauve.fitting.spectra.estimate import begin
-from fauve.fitting.spectra.matisse import MatisseMethod
-from fauve.fitting.spectra.parameters import limits_of, model_constraints
-from fauve.fitting.spectra.projected import Projected
+from fauve.fitting.spectra.matisse import locate
+from fauve.fitting.spectra.methods import first_guess, projection_named
+from fauve.fitting.spectra.settings import Settings
 from fauve.kernels.jit import Array
-from fauve.likelihood.model import Constraints
-from fauve.models.spectrum.model import SpectrumModel
-from fauve.models.spectrum.setup import group
-from fauve.models.spectrum.sketch import BINNING
+from fauve.models.spectrum.guessing.reduced_basis import BINNING
+from fauve.models.spectrum.problem import Problem
+from fauve.projection.coordinates import ReducedModels
 from fauve.projection.kernel import Kernel, Regression
 from fauve.projection.matisse import Matisse, Projector
-from fauve.projection.space import Space
-from fauve.spectra import Spectra
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,48 +44,30 @@ class ProjectionVectors:
         return self.vectors[:, self.names.index(name)]
 
 
-def projection_vectors(
-    fitter: BlockFitter, spectra: Spectra, given: Constraints
-) -> ProjectionVectors:
-    """Return the vectors of spectra that `complete` has passed. For ml, they are MATISSE's."""
-    grid, options = fitter.instruments.grid, fitter.instruments.options
-    (_, windows), *others = group(spectra, grid, options)
-    if others or not windows:
-        raise FauveError("projection vectors need spectra of one instrument that meet the grid")
-    model = fitter.instruments.model(spectra, windows)
-    constraints = model_constraints(model, given, limits_of(grid, options, model.n_arms))
-    if isinstance(fitter.method, Projected):
-        coordinates, vectors, offsets = _of_kernel(fitter.method, model, constraints)
-    else:
-        method = (
-            fitter.method if isinstance(fitter.method, MatisseMethod) else MatisseMethod(Matisse())
+def projection_vectors(problem: Problem, settings: Settings) -> ProjectionVectors:
+    """Return the vectors of a problem's spectra. For maximum likelihood, they are MATISSE's."""
+    reduced, method = ReducedModels.of(problem), projection_named("method", settings.method, "ml")
+    if isinstance(method, Kernel) and method.shape == "epanechnikov":
+        rows, parameters = (array[: problem.n_rows] for array in begin(problem))
+        coordinates = reduced.observe(problem, rows, parameters, nearest=True).coordinates
+        vectors, offsets = reduced.cached(Regression, method).projection(coordinates)
+    elif isinstance(method, Matisse | None):
+        best = locate(problem, method or Matisse(), first_guess(settings.start) if method else None)
+        stored, slots = reduced.cached(Projector, method or Matisse()).used(
+            best.observed, best.walk
         )
-        coordinates, vectors, offsets = _of_matisse(method, model, constraints)
-    space = Space.of(model)
-    mean, basis = space.pixels()
-    vectors = vectors @ basis
-    axis = np.concatenate([arm.axis[:: BINNING if arm.pixel_size else 1] for arm in space.arms])
-    unit = space.arms[0].unit if options.continuum is None else 1.0
-    flux = unit * (mean + coordinates @ basis)
-    return ProjectionVectors(
-        grid.names, np.exp(axis), vectors / unit, offsets - vectors @ mean, flux
-    )
-
-
-def _of_matisse(
-    method: MatisseMethod, model: SpectrumModel, given: Constraints
-) -> tuple[Array, ...]:
-    best = method.locate(model, given)
-    stored, slots = Space.of(model).part(Projector, method.settings).used(best.observed, best.walk)
-    return best.observed.coordinates, stored.vectors[slots], stored.offsets[slots]
-
-
-def _of_kernel(method: Projected, model: SpectrumModel, given: Constraints) -> tuple[Array, ...]:
-    if not (isinstance(method.settings, Kernel) and method.settings.shape == "epanechnikov"):
+        coordinates, vectors, offsets = (
+            best.observed.coordinates,
+            stored.vectors[slots],
+            stored.offsets[slots],
+        )
+    else:
         raise FauveError(
             "only MATISSE and the Epanechnikov kernel are projections; use one of them"
         )
-    rows, parameters = (array[: model.n_rows] for array in begin(model, given))
-    space = Space.of(model)
-    coordinates = space.observe(model, rows, parameters, nearest=True).coordinates
-    return coordinates, *space.part(Regression, method.settings).projection(coordinates)
+    mean, basis = reduced.pixels()
+    vectors = vectors @ basis
+    axis = np.concatenate([arm.axis[:: BINNING if arm.pixel_size else 1] for arm in reduced.arms])
+    unit = problem.emulator.unit if settings.continuum is None else 1.0
+    projected = vectors / unit, offsets - vectors @ mean, unit * (mean + coordinates @ basis)
+    return ProjectionVectors(problem.grid.names, np.exp(axis), *projected)

@@ -12,13 +12,13 @@ import numpy as np
 from fauve.catalog import atomic_output, check_output
 from fauve.errors import FauveError
 from fauve.fitting.spectra.fitter import Fitter
-from fauve.fitting.spectra.settings import MOST_DEGREE
 from fauve.formats.failures import blaming
 from fauve.formats.ferre.control import OUTPUTS, Control, read_control
 from fauve.formats.ferre.inputs import Batch, Inputs
 from fauve.formats.ferre.objects import FAILED, write_opf
 from fauve.formats.ferre.rows import write_rows
 from fauve.kernels.jit import Array
+from fauve.models.spectrum.settings import MOST_DEGREE
 from fauve.result import Flag, Result
 from fauve.spectra import Spectra
 from fauve.survey.ferre.mforce import fit_levelled
@@ -126,7 +126,7 @@ def _fit(fitter: Fitter, batch: Batch, control: Control, files: dict[str, IO[byt
         failed = np.isnan(result.values[:, :1])
         model, flux = np.nan_to_num(result.arrays["model"], copy=False), batch.spectra.flux
         if control.normalises:
-            level = _smooth_level(model, batch.spectra, fitter.settings["continuum"])
+            level = _smooth_level(model, batch.spectra, int(fitter.settings.continuum or 0))
             model, flux = model / level, flux / level
         for key, rows in (("OFFILE", np.where(failed, FAILED, model)), ("SFFILE", flux)):
             if key in files:

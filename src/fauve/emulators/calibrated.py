@@ -1,0 +1,115 @@
+"""The emulator of models that reference stars have corrected, and whose errors they have shown."""
+
+from dataclasses import replace
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from fauve.emulators.emulator import Emulator, OwnError, Resampled
+from fauve.emulators.synthetic import Synthetic, smoothed
+from fauve.grid import Grid
+from fauve.grid.calibration import Calibration
+from fauve.grid.interpolator import Interpolator
+from fauve.kernels.jit import Array
+from fauve.result import Flag
+from fauve.spectra import Spectra
+from fauve.spectra.resampling import resampling
+from fauve.spectra.wavelengths import SAME_WIDTH, line_width
+
+FEWEST_NEIGHBOURS = 3.0
+"""A star with fewer reference stars like it is outside the calibration."""
+
+_DECONVOLUTION_STEPS = 4
+
+
+class Calibrated(Synthetic):
+    """An `Emulator`. Its fits gain the columns `neighbours`, how many reference stars are like
+    each star, and `strangeness`, the mean square of the amounts of its vectors."""
+
+    def __init__(self, grid: Grid, medium: str | None, learnt: Calibration) -> None:
+        super().__init__(grid, medium)
+        self._learnt, self._learnt_axis = learnt, self._to_axis(learnt.wavelength)
+        self.span = (
+            max(self.span[0], self._learnt_axis[0]),
+            min(self.span[1], self._learnt_axis[-1]),
+        )
+        self.labels = tuple(
+            replace(label, prior=(mean, sigma)) if np.isfinite(sigma) else label
+            for label, mean, sigma in zip(self.labels, *learnt.prior, strict=True)
+        )
+
+    def line_width(self, axis: Array) -> Array:
+        learnt = np.interp(axis, self._learnt_axis, self._learnt.line_width)
+        return np.maximum(self.plain_width(axis), learnt)
+
+    def resample(self, axis: Array, width: Array) -> Resampled:
+        own, learnt = self.grid.factors, self._learnt
+        plain = smoothed(own.components, self.axis, self._width, axis, width)
+        correction, vectors = (
+            smoothed(rows, self._learnt_axis, learnt.line_width, axis, width)
+            for rows in (learnt.correction, learnt.nuisance)
+        )
+        # Data that are coarser than the reference stars average some of the scatter away.
+        sharpest = self.line_width(axis).mean()
+        scatter = float(learnt.scatter * np.sqrt(sharpest / width.mean() if sharpest else 1))
+        both = np.hstack([own.coefficients, learnt.weights]), np.vstack([plain, correction])
+        factors = self._factors(*both, max(self.grid.tolerance, scatter / 5))
+        return Resampled(factors, vectors, scatter)
+
+    def own_error(self, points: Array, amplitudes: Array, foreign: bool) -> OwnError:
+        neighbours = np.exp(self._log_neighbours(points)[:, 0, 0].astype(float))
+        strangeness = np.sum(amplitudes**2, axis=1) / max(amplitudes.shape[1], 1)
+        excess = excess_variance(self._learnt, neighbours, strangeness)
+        # Cross-validation cannot see how instruments differ, which is taken to cost as much again.
+        floor = excess[:, None] * np.eye(len(self.labels)) + self._learnt.floor * (1 + foreign)
+        flags = np.where(neighbours < FEWEST_NEIGHBOURS, int(Flag.OUTSIDE_CALIBRATION), 0)
+        flags[strangeness > self._learnt.strangest] |= Flag.POOR_FIT
+        return OwnError(floor, flags, {"neighbours": neighbours, "strangeness": strangeness})
+
+    @cached_property
+    def _log_neighbours(self) -> Interpolator:
+        return self.grid.layout.interpolator(self._learnt.log_neighbours[:, None])
+
+    def width_ratio(self, axis: Array, width: Array) -> float:
+        stated, reference = width.mean(), self.line_width(axis).mean()
+        return 1.0 if not stated else float(stated / reference) if reference else np.inf
+
+    def with_true_width(self, spectra: Spectra) -> Spectra:
+        """Spectra that state the reference stars' resolution have the one measured in those."""
+        learnt, stated = self._learnt, spectra.stated_width
+        if learnt.sharpness == 1 or stated is None or np.ndim(stated):
+            return spectra
+        width = line_width(learnt.wavelength, spectra.resolution, spectra.fwhm)
+        if not np.allclose(width, learnt.line_width * learnt.sharpness, rtol=SAME_WIDTH, atol=0):
+            return spectra
+        if spectra.fwhm is None:
+            return replace(spectra, resolution=stated * learnt.sharpness)
+        return replace(spectra, fwhm=stated / learnt.sharpness)
+
+    def sharpened(self, width: float) -> Emulator:
+        is_sharper = width < (1 - SAME_WIDTH) * self._learnt.line_width.max()
+        return _deconvolved(self, width) if is_sharper else self
+
+
+@lru_cache(maxsize=2)
+def _deconvolved(emulator: Calibrated, width: float) -> Calibrated:
+    """Sharpen the correction, so that a fit finds it again when it smooths the data."""
+    learnt, axis = emulator._learnt, emulator._learnt_axis
+    smooth = resampling(axis, axis, np.sqrt(np.maximum(learnt.line_width**2 - width**2, 0)))
+    correction, finer = learnt.correction.copy(), np.minimum(learnt.line_width, width)
+    for _ in range(_DECONVOLUTION_STEPS):
+        correction += learnt.correction - smooth(correction)
+    learnt = replace(learnt, correction=correction, line_width=finer, sharpness=1.0)
+    return Calibrated(emulator.grid, emulator.medium, learnt)
+
+
+def novelty(neighbours: Array) -> Array:
+    """Return 1 for a star that no reference is like, falling to 0 among many."""
+    return 1 / (1 + neighbours**2 / FEWEST_NEIGHBOURS)
+
+
+def excess_variance(calibration: Calibration, neighbours: Array, strangeness: Array) -> Array:
+    """Return (n, d) variances that grow to the plain models' as a star becomes unfamiliar."""
+    oddity = np.minimum((strangeness / calibration.strangest) ** 2 / 2, 1)
+    unfamiliar = np.maximum(novelty(neighbours), oddity)
+    return (unfamiliar[:, None] * calibration.uncalibrated) ** 2

@@ -1,0 +1,73 @@
+"""All that a fit asks of its models. An axis is ln(wavelength), and a width a sigma along it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, Protocol
+
+from fauve.grid import Grid
+from fauve.grid.compression import Factors
+from fauve.kernels.jit import Array
+from fauve.likelihood.parameters import Parameter
+from fauve.spectra import Spectra
+
+
+class Resampled(NamedTuple):
+    """The models on p pixels, at some line width.
+
+    Attributes:
+        factors: of the nodes' models. The grid's layout interpolates their coefficients.
+        vectors: (a, p) the likeliest errors of the models, each one sigma in size.
+        scatter: the error that those leave in each pixel, relative to the flux.
+    """
+
+    factors: Factors
+    vectors: Array
+    scatter: float
+
+
+class OwnError(NamedTuple):
+    """What an emulator's errors mean for n fits: (n, d, d) more covariance, flags and columns."""
+
+    floor: Array
+    flags: Array
+    columns: dict[str, Array]
+
+
+class Emulator(Protocol):
+    """Spectra as coefficients times components, anywhere within the bounds of d labels.
+
+    Attributes:
+        grid: has the nodes at which the models are sampled, and their layout.
+        labels: its parameters.
+        axis: of the components' own pixels.
+        span: the range of the axis in which the models hold.
+        unit: the flux that is 1 in `Resampled`.
+    """
+
+    grid: Grid
+    medium: str | None
+    labels: tuple[Parameter, ...]
+    axis: Array
+    span: tuple[float, float]
+    unit: float
+
+    def line_width(self, axis: Array) -> Array:
+        """Return the width of the sharpest data that it can meet."""
+
+    def plain_width(self, axis: Array) -> Array:
+        """Return the width of the components, which spectra that state none are taken to have."""
+
+    def resample(self, axis: Array, width: Array) -> Resampled:
+        """Return the models on some pixels, smoothed to a width."""
+
+    def own_error(self, points: Array, amplitudes: Array, foreign: bool) -> OwnError | None:
+        """Judge fits at (n, d) points with (n, a) amounts of the vectors, if it can."""
+
+    def width_ratio(self, axis: Array, width: Array) -> float:
+        """Return the data's width over that of the stars that it has learnt from, or else 1."""
+
+    def with_true_width(self, spectra: Spectra) -> Spectra:
+        """Correct a stated width that it knows to be wrong."""
+
+    def sharpened(self, width: float) -> Emulator:
+        """Return an emulator for making, and not fitting, spectra as sharp as this."""

@@ -1,0 +1,1 @@
+"""What a first guess is made from: a reduced basis, and a search for the velocity."""

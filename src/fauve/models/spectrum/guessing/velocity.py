@@ -1,0 +1,205 @@
+"""The global search for a radial velocity, which every method shares.
+
+The data's lines are correlated with those of a few typical models. The score is the fall in
+chi-square from a featureless spectrum. Past the grid's ends the models count as featureless too,
+so every velocity is judged on the same pixels, however little margin the grid has.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fauve.kernels.jit import Array, aligned_copy, kernel, padded, step
+from fauve.kernels.products import TILE, dot_tile, four_rows
+from fauve.models.spectrum.arm import Arm
+from fauve.models.spectrum.guessing.reduced_basis import BINNING, ReducedBasis, bin_pixels
+from fauve.models.spectrum.preparing.prepared import PreparedGrid
+from fauve.spectra.wavelengths import SPEED_OF_LIGHT, doppler
+
+_TEMPLATES = 8
+_CANDIDATES = 256
+
+# Lines are measured against the mean of this many bins on each side: ten line widths.
+_HALF_WINDOW = 16
+
+MOST_PEAKS = 3
+
+# Another peak is worth a fit if it is this close in chi-square, plus this share of the score that
+# the templates may lose by not being the right model.
+_CLOSE = 10.0
+_MISMATCH = 0.15
+
+
+class VelocitySearch:
+    """The templates of one prepared grid.
+
+    Attributes:
+        shifts: the shifts in ln(wavelength) that are tried, one bin apart.
+    """
+
+    def __init__(self, prepared: PreparedGrid) -> None:
+        self.bin_size = BINNING * prepared.pixel_size
+        least, greatest = prepared.shifts / self.bin_size
+        n_lags = padded(int(np.ceil(greatest) - np.floor(least)) + 3, TILE)
+        lags = int(np.floor(least)) - 1 + np.arange(n_lags)
+        self.shifts = lags * self.bin_size
+        low, high = (np.array(prepared.setup.span) - prepared.axis[0]) / self.bin_size
+        self.first_bin, self.n_bins = int(low) - 6, padded(int(high - low) + 12, 64) + 3
+        lines = _typical_lines(prepared.cached(ReducedBasis))
+        # Column j of the templates meets the data's first bin at the greatest lag less j.
+        bins = self.first_bin - lags[-1] + np.arange(self.n_bins + n_lags)
+        axis = prepared.axis[0] + bins * self.bin_size
+        covered = (bins >= 0) & (bins < lines.shape[1])
+        covered &= (axis >= prepared.valid[0]) & (axis <= prepared.valid[1])
+        self.templates = aligned_copy(lines.take(bins, axis=1, mode="clip") * covered)
+        self.squares = aligned_copy(self.templates**2)
+
+    def scores(self, arm: Arm) -> Array:
+        """Return the (n, shifts) score of the best template."""
+        scores = np.zeros((len(arm.pixels.flux), len(self.shifts)))
+        data = (
+            arm.pixels.flux,
+            arm.noise.weight,
+            arm.pixels.position,
+            float(BINNING * self.first_bin),
+        )
+        _score(*data, self.templates, self.squares, np.empty((4, self.n_bins), np.float32), scores)
+        return scores
+
+
+def find_velocities(arms: Sequence[Arm], lower: Array, upper: Array) -> Array:
+    """Return (n, MOST_PEAKS) likely km/s for arms that move together: the best first, then NaN."""
+    searches = [arm.prepared.cached(VelocitySearch) for arm in arms]
+    shifts = min(searches, key=lambda search: search.bin_size).shifts
+    total = np.zeros((len(lower), len(shifts)))
+    for search, arm in zip(searches, arms, strict=True):
+        scores = search.scores(arm)
+        if search.shifts is not shifts:
+            place = np.interp(shifts, search.shifts, np.arange(len(search.shifts)))
+            below = np.minimum(place.astype(int), len(search.shifts) - 2)
+            scores = scores[:, below] + (place - below) * np.diff(scores)[:, below]
+        total += scores
+    peaks = np.full((len(lower), MOST_PEAKS), np.nan)
+    _find_peaks(total, shifts, doppler(lower), doppler(upper), peaks)
+    return np.clip(SPEED_OF_LIGHT * np.expm1(peaks), lower[:, None], upper[:, None])
+
+
+def _typical_lines(reduced: ReducedBasis) -> Array:
+    """Return the lines of a few models that stand for the whole grid, by spherical k-means."""
+    nodes = np.random.default_rng(0).permutation(len(reduced.prepared.emulator.grid))[:_CANDIDATES]
+    models = reduced.prepared.factors.coefficients[nodes] @ reduced.components
+    lines = _lines_of(np.ascontiguousarray(models, np.float32))
+    lines /= np.linalg.norm(lines, axis=1, keepdims=True) + np.float32(1e-30)
+    centres = lines[:1]
+    for _ in range(_TEMPLATES - 1):
+        centres = np.vstack([centres, lines[(lines @ centres.T).max(axis=1).argmin()]])
+    for _ in range(5):
+        members = (lines @ centres.T).argmax(axis=1) == np.arange(_TEMPLATES)[:, None]
+        centres = members @ lines + np.float32(1e-3) * centres
+        centres /= np.linalg.norm(centres, axis=1, keepdims=True) + np.float32(1e-30)
+    return centres
+
+
+@kernel
+def _lines_of(models: Array) -> Array:
+    lines, weights = np.empty_like(models), np.empty(models.shape[1], np.float32)
+    for i in range(len(models)):
+        for q in range(len(weights)):
+            weights[q] = 1
+        _high_pass(models[i], weights, lines[i], np.empty_like(weights))
+    return lines
+
+
+@step
+def _high_pass(values: Array, root_weights: Array, lines: Array, weights: Array) -> None:
+    """Set `lines` to the values less their running mean, and `weights` to the squared weights."""
+    n = len(values)
+    for q in range(n):
+        weights[q] = root_weights[q] * root_weights[q]
+    total = count = 0.0
+    for q in range(-_HALF_WINDOW, n):
+        new, old = q + _HALF_WINDOW, q - _HALF_WINDOW - 1
+        if new < n and weights[new] > 0:
+            total, count = total + values[new], count + 1
+        if old >= 0 and weights[old] > 0:
+            total, count = total - values[old], count - 1
+        if q >= 0:
+            lines[q] = values[q] - total / count if weights[q] > 0 else 0.0
+
+
+@kernel
+def _score(
+    flux: Array,
+    root_weight: Array,
+    position: Array,
+    offset: float,
+    templates: Array,
+    squares: Array,
+    work: Array,
+    scores: Array,
+) -> None:
+    values, root_weights, lines, weights = work[0], work[1], work[2], work[3]
+    n_lags = scores.shape[1]
+    overlap, power = np.empty((n_lags, len(templates))), np.empty((n_lags, len(templates)))
+    for i in range(len(flux)):
+        places = position[min(i, len(position) - 1)]
+        bin_pixels(flux[i], root_weight[i], places, offset, values, root_weights)
+        _high_pass(values, root_weights, lines, weights)
+        for q in range(len(lines)):
+            lines[q] *= weights[q]
+        _correlate(lines, templates, overlap)
+        _correlate(weights, squares, power)
+        for j in range(n_lags):
+            for t in range(len(templates)):
+                if overlap[j, t] > 0 and power[j, t] > 0:
+                    lag = n_lags - 1 - j
+                    scores[i, lag] = max(scores[i, lag], overlap[j, t] ** 2 / power[j, t])
+
+
+@step
+def _correlate(data: Array, templates: Array, out: Array) -> None:
+    """Set out[j, t] to the sum over q of data[q] x templates[t, q + j].
+
+    The data must start with three zeros, which lets four lags share each load of a template.
+    """
+    n = len(data) - 3
+    lagged = data[3:], data[2 : 2 + n], data[1 : 1 + n], data[:n]
+    for j in range(0, len(out), TILE):
+        for t in range(0, len(templates), TILE):
+            a, b, c, d = four_rows(templates, t)
+            dot_tile(lagged, (a[j + 3 :], b[j + 3 :], c[j + 3 :], d[j + 3 :]), out, j, t)
+
+
+@kernel
+def _find_peaks(scores: Array, shifts: Array, lower: Array, upper: Array, peaks: Array) -> None:
+    """Fill `peaks` with the highest maxima within the bounds, each refined by a parabola."""
+    size, last = shifts[1] - shifts[0], len(shifts) - 1
+    heights, places = np.empty(len(shifts)), np.empty(len(shifts))
+    for i in range(len(scores)):
+        first = min(max(int(np.floor((lower[i] - shifts[0]) / size)), 1), last - 1)
+        end = min(max(int(np.ceil((upper[i] - shifts[0]) / size)), first), last - 1)
+        count = 0
+        for j in range(first, end + 1):
+            before, here, after = scores[i, j - 1], scores[i, j], scores[i, j + 1]
+            if (here > before or j == first) and (here >= after or j == end):
+                bend = 2 * here - before - after
+                offset = min(max((after - before) / (2 * bend), -1.0), 1.0) if bend > 0 else 0.0
+                heights[count] = here + offset * (after - before - offset * bend) / 2
+                places[count] = shifts[j] + offset * size
+                count += 1
+        _keep_highest(heights[:count], places, peaks[i])
+        if np.isnan(peaks[i, 0]) or not scores[i].any():
+            peaks[i, 0] = 0
+
+
+@step
+def _keep_highest(heights: Array, places: Array, peaks: Array) -> None:
+    least = -np.inf
+    for rank in range(min(len(peaks), len(heights))):
+        best = 0
+        for j in range(len(heights)):
+            best = j if heights[j] > heights[best] else best
+        if heights[best] < least:
+            return
+        least = max(least, (1 - _MISMATCH) * heights[best] - _CLOSE)
+        peaks[rank], heights[best] = places[best], -np.inf

@@ -1,0 +1,1 @@
+"""Which pixels count, for how much, and how they are correlated."""

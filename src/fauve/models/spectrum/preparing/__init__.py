@@ -1,0 +1,1 @@
+"""Bring the models and the data together, before any fit."""

@@ -1,0 +1,160 @@
+"""One arm of a block of spectra, cleaned and laid out for the kernels."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fauve.kernels.jit import Array, aligned_copy, padded, row_length
+from fauve.models.spectrum.preparing.cleaning import add_scatter, clean, guess_noise
+from fauve.models.spectrum.preparing.prepared import PreparedGrid
+from fauve.models.spectrum.preparing.setup import Window, has_own_width
+from fauve.models.spectrum.preparing.smoothing import to_models_width
+from fauve.models.spectrum.settings import ModelSettings
+from fauve.spectra import Spectra
+from fauve.spectra.wavelengths import convert_medium, doppler
+
+
+class Pixels(NamedTuple):
+    """n spectra on w pixels. Arrays that all the spectra share have one row.
+
+    Attributes:
+        flux: (n, w) in units of `scale`, and 0 where there is none.
+        scale: (n,) the flux that is 1 here.
+        position: (n or 1, w) place on the prepared grid's axis at no velocity, in its pixels.
+        reached: (n or 1, w) whether the grid covers the pixel at any velocity that is allowed.
+        abscissa: (n or 1, w) wavelength less the prepared grid's `middle`.
+        own_variance: (n or 1, pixels) of each spectrum's lines, in the prepared grid's pixels
+            squared. It has no rows if the prepared grid already has the right width.
+    """
+
+    flux: Array
+    scale: Array
+    position: Array
+    reached: Array
+    abscissa: Array
+    own_variance: Array
+
+
+class Errors(NamedTuple):
+    """The errors of some `Pixels`, before any fit.
+
+    Attributes:
+        stated: (n, w) 1 / error, or 0 for a bad pixel. It is divided by sqrt(`inflation`).
+        n_used: (n,) pixels.
+        snr: (n,) the mean of flux / error, before any smoothing.
+        known: (n,) whether the errors were given.
+        share: (n,) of the pixels' variance that is the data's. The rest is the emulator's.
+        lags: (n, lags) correlation of the noise.
+        inflation: (n,) how many pixels of this noise carry one independent measurement of a smooth
+            signal. Weights are lowered by it, so that chi-square can be set against priors.
+        n_spikes: (n,) raw pixels that were rejected before any smoothing.
+    """
+
+    stated: Array
+    n_used: Array
+    snr: Array
+    known: Array
+    share: Array
+    lags: Array
+    inflation: Array
+    n_spikes: Array
+
+
+def load(
+    spectra: Spectra, window: Window, prepared: PreparedGrid, settings: ModelSettings
+) -> tuple[Pixels, Errors]:
+    """Cut one arm to its window, bring it to the models' resolution, and weigh its pixels."""
+    arm, n = spectra.arm(window.arm), len(spectra)
+    wavelength, flux = _cut(arm.wavelength, window), _cut(_masked(arm, settings), window)
+    known = np.full(n, arm.error is not None) & (arm.error_known is None or arm.error_known)
+    error = np.ones((1, 1), flux.dtype) if arm.error is None else _cut(arm.error, window)
+    if not known.all():
+        error = _on_flux_scale(error, flux, known)
+    lags = np.zeros((1, 0)) if arm.correlation is None else np.atleast_2d(arm.correlation)
+    axis, own_width = np.log(wavelength), has_own_width(arm, settings)
+    width = _cut(arm.line_width(), window) if window.stride or own_width else np.empty((0, 0))
+    quietening, n_spikes = np.ones((1, 1)), np.zeros((n, 1))
+    if window.stride:
+        flux, error, lags, quietening, n_spikes = to_models_width(
+            flux, error, axis, width, lags, window.stride, prepared.emulator, settings.robust
+        )
+        wavelength, axis, width = (a[:, :: window.stride] for a in (wavelength, axis, width))
+    if arm.barycentric is not None:
+        axis = axis + doppler(arm.barycentric)
+    position, usable = _place(axis, prepared)
+    lags = np.broadcast_to(lags, (n, lags.shape[1])).copy()
+    inflation = np.ones(n) + np.maximum(2 * sum(lags.T), 0)
+
+    cleaned = clean(flux, error, usable, inflation, prepared.emulator.unit * (prepared.degree < 0))
+    if not known.all():
+        guess_noise(cleaned, np.flatnonzero(~known), inflation)
+    share = np.ones(n)
+    if prepared.scatter:
+        variance = np.where(known, prepared.scatter**2 * inflation, 0)
+        add_scatter(cleaned.flux, cleaned.weight, variance, share)
+    abscissa = aligned_copy(np.nan_to_num(wavelength - prepared.middle), width=position.shape[1])
+    own = (width / prepared.pixel_size) ** 2 if own_width else width[:0]
+    pixels = Pixels(cleaned.flux, cleaned.scale, position, usable, abscissa, own.astype("f4", "C"))
+    snr, n_spikes = cleaned.snr * quietening[:, 0], n_spikes[:, 0].astype(int)
+    return pixels, Errors(
+        cleaned.weight, cleaned.n_used, snr, known, share, lags, inflation, n_spikes
+    )
+
+
+def share_scale(arms: Sequence[tuple[Pixels, Errors]]) -> None:
+    """Put all the arms of each spectrum on the flux scale of its fullest one."""
+    fullest = np.argmax([errors.n_used for _, errors in arms], axis=0)
+    scale = np.take_along_axis(np.array([pixels.scale for pixels, _ in arms]), fullest[None], 0)[0]
+    for pixels, errors in arms:
+        ratio = np.where(errors.n_used, pixels.scale / scale, 1).astype(np.float32)[:, None]
+        pixels.flux[:] *= ratio
+        errors.stated[:] /= ratio
+        pixels.scale[:] = scale
+
+
+def _on_flux_scale(error: Array, flux: Array, known: Array) -> Array:
+    """Scale errors that hold only up to a factor to the size of the flux, whatever its unit."""
+    flux_size, error_size = (
+        np.fmax.reduce(np.where(np.isinf(a), 0, np.abs(a)), axis=1, keepdims=True)
+        for a in (flux[:, ::8], error[:, ::8])
+    )
+    usable = ~known[:, None] & (flux_size > 0) & (error_size > 0)
+    return error * np.divide(flux_size, error_size, out=np.ones_like(flux_size), where=usable)
+
+
+def _masked(arm: Spectra, settings: ModelSettings) -> Array:
+    mask = False if arm.mask is None else arm.mask
+    for low, high, medium in settings.excluded:
+        low, high = convert_medium(np.array([low, high]), medium, arm.medium)
+        mask = mask | ((arm.wavelength >= low) & (arm.wavelength <= high))
+    return arm.flux if mask is False else np.where(mask, np.nan, arm.flux)
+
+
+def _cut(array: Array, window: Window) -> Array:
+    """Return the window's pixels as a matrix. What has one column keeps it."""
+    array = np.atleast_2d(array)
+    first, width = window.first, window.width
+    if array.shape[1] == 1:
+        return array
+    if len(first) == 1:
+        taken = array[:, first[0] : first[0] + width]
+        lacking = ((0, 0), (0, width - taken.shape[1]))
+        return taken if taken.shape[1] == width else np.pad(taken, lacking, constant_values=np.nan)
+    filled = np.full((len(array), array.shape[1] + width), np.nan, array.dtype)
+    filled[:, : array.shape[1]] = array
+    runs = np.lib.stride_tricks.sliding_window_view(filled, width, axis=1)
+    return runs[np.arange(len(array)), first]
+
+
+def _place(axis: Array, prepared: PreparedGrid) -> tuple[Array, Array]:
+    """Return the pixels' places on the prepared grid, and which of them it can ever cover."""
+    if prepared.pixel_size:
+        place, width = (axis - prepared.axis[0]) / prepared.pixel_size, padded(axis.shape[1])
+    else:
+        place, width = np.arange(axis.shape[1])[None], row_length(axis.shape[1])
+    low, high = prepared.valid + prepared.shifts + [-1e-7, 1e-7]
+    usable = (axis >= low) & (axis <= high)
+    reached = np.zeros((len(axis), width), bool)
+    reached[:, : axis.shape[1]] = usable
+    return aligned_copy(np.where(usable, place, 0), width=width), reached

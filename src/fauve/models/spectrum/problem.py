@@ -1,0 +1,173 @@
+"""`Problem`: all arms of a block of spectra, as one least-squares problem for each spectrum."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from fauve.kernels.jit import Array, kernel
+from fauve.likelihood.covariance import error_matrix
+from fauve.likelihood.model import Constraints, Model, Stopping
+from fauve.likelihood.parameters import Parameter, ParameterTable
+from fauve.models.spectrum.arm import Arm
+from fauve.models.spectrum.settings import SCALE
+from fauve.spectra.wavelengths import doppler
+
+Source = Callable[[Arm, Array, Array], Array]
+"""Given an arm, k rows and their values of r parameters, gives (k, 1 + r) rows of coefficients."""
+
+# Outliers, an unknown level of noise and ripples are judged from a fit, which they then change.
+_MOST_REVIEWS = 4
+
+
+def _interpolated(arm: Arm, rows: Array, points: Array) -> Array:
+    return arm.prepared.interpolator(points)
+
+
+class Problem(Model):
+    """n spectra against an emulator, under a user's `given` constraints on the `reported` values.
+
+    A `source` takes the emulator's place. It is a function of the labels and any `extra` unknowns.
+
+    Attributes:
+        table: all the parameters.
+        labels: the columns of the emulator's, which come first.
+        constraints: on all the parameters, as they are fitted.
+    """
+
+    # A step that promises this little moves the parameters by a fifth of a sigma. It is still
+    # taken, and what is left after it is far smaller.
+    stopping = Stopping(tolerance=0.04, most_evaluations=40)
+
+    def __init__(
+        self,
+        reported: Sequence[Parameter],
+        arms: Sequence[Arm],
+        given: Constraints,
+        source: Source = _interpolated,
+        extra: Sequence[Parameter] = (),
+    ) -> None:
+        self.reported, self.arms, self.given, self._source = reported, arms, given, source
+        self.emulator, self.settings = arms[0].prepared.emulator, arms[0].settings
+        self.table = table = ParameterTable(
+            [*reported, *(p for a in arms for p in a.parameters), *extra]
+        )
+        self.constraints = table.constrain(given)
+        self.n_rows, self.size, self.n_reported = len(given.lower), table.size, table.n_reported
+        self.grid, self.labels = self.emulator.grid, slice(0, len(self.emulator.labels))
+        self._inputs = table.columns([*self.emulator.labels, *extra])
+        self._own = {arm: table.columns(arm.parameters) for arm in arms}
+        self._columns = {arm: np.r_[self._inputs, own, self.size] for arm, own in self._own.items()}
+
+    def _arguments(self, arm: Arm, rows: Array, parameters: Array) -> tuple[Array, Array, Array]:
+        coefficients = self._source(arm, rows, parameters.take(self._inputs, axis=1))
+        return np.ascontiguousarray(rows), coefficients, parameters.take(self._own[arm], axis=1)
+
+    def normal_equations(self, rows: Array, parameters: Array) -> Array:
+        systems = np.zeros((len(rows), self.size + 1, self.size + 1))
+        for arm, columns in self._columns.items():
+            part = arm.normal_equations(*self._arguments(arm, rows, parameters))
+            if len(self.arms) == 1 and columns.tolist() == list(range(self.size + 1)):
+                return part
+            _add_into(part, columns, systems)
+        return systems
+
+    def linearise(self, rows: Array, parameters: Array) -> Array:
+        designs = []
+        for arm in self.arms:
+            part, columns = self.linearise_arm(arm, rows, parameters)
+            designs.append(np.zeros((len(rows), self.size + 1, part.shape[2]), np.float32))
+            designs[-1][:, columns] = part
+        return np.concatenate(designs, axis=2)
+
+    def linearise_arm(self, arm: Arm, rows: Array, parameters: Array) -> tuple[Array, Array]:
+        """Return the rows of `linearise` that are not zero in one arm, and which rows they are."""
+        return arm.linearise(*self._arguments(arm, rows, parameters)), self._columns[arm]
+
+    def predict(self, arm: Arm, rows: Array, parameters: Array) -> Array:
+        """Return one arm's (k, pixels) model flux, in the units of its `pixels.flux`."""
+        return arm.predict(*self._arguments(arm, rows, parameters))
+
+    def misfit(self, rows: Array, parameters: Array) -> Array:
+        parts = [a.continuum_equations(*self._arguments(a, rows, parameters)) for a in self.arms]
+        return np.sum([part[:, -1, -1] for part in parts], axis=0)
+
+    def fit_continuum(self, rows: Array, parameters: Array) -> None:
+        """Set the continua in `parameters` to their best values, given the rest."""
+        for arm in self.arms:
+            if len(terms := self.table.columns(arm.terms)):
+                parameters[:, terms] = 0
+                system = arm.continuum_equations(*self._arguments(arm, rows, parameters))
+                nothing = np.zeros((len(rows), len(terms)))
+                inverse = error_matrix(system[:, :-1, :-1], nothing, nothing != 0)
+                inverse[np.isinf(inverse)] = 0
+                parameters[:, terms] = np.sum(inverse * system[:, None, -1, :-1], axis=2)
+
+    def shifts(self, arm: Arm, parameters: Array) -> Array:
+        """Return an arm's (k,) shifts in ln(wavelength), which are 0 if it has no velocity."""
+        return doppler(parameters[:, self.table.columns(arm.star.velocity)].sum(axis=1))
+
+    def place(self, parameters: Array) -> None:
+        """Fix what depends on the velocities in (n, m) parameters. Any fit must follow this."""
+        for arm in self.arms:
+            arm.place(self.shifts(arm, parameters))
+
+    def unsettled(self) -> Array:
+        """Tell which rows have weights that depend on their fit."""
+        return self.arms[0].noise.unsettled() | bool(self.settings.velocities)
+
+    def settle(self, rows: Array, parameters: Array, refit: Callable[[Array], None]) -> None:
+        """Review the weights of some rows, and have `refit` update (n, m) parameters, in turn."""
+        rows = rows[self.unsettled()[rows]]
+        n_parameters = (self.size - len(self.arms[0].prepared.vectors)) / len(self.arms)
+        for _ in range(_MOST_REVIEWS):
+            if not len(rows):
+                break
+            changed, here = np.zeros(len(rows), bool), parameters[rows]
+            for arm in self.arms:
+                fitted = self.predict(arm, rows, here)
+                changed |= arm.review(rows, fitted, self.shifts(arm, here), n_parameters)
+            if len(rows := rows[changed]):
+                refit(rows)
+
+    def to_reported(self, parameters: Array) -> Array:
+        """Return the reported values, from (n, ..., r or m) fitted ones."""
+        values = self.table.to_reported(parameters)
+        if SCALE in self.reported:
+            values[..., self.reported.index(SCALE)] *= self._to_scale(values[..., self.labels])[0]
+        return values
+
+    def reported_covariance(self, parameters: Array, covariance: Array) -> Array:
+        """Return the covariance of the reported values, from the (n, r, r) one of the fitted."""
+        if not (len(self.table.squared) or SCALE in self.reported):
+            return covariance
+        jacobian, infinite = self.table.jacobian(parameters, covariance), np.isinf(covariance)
+        if SCALE in self.reported:
+            j, (factor, log_slope) = (
+                self.reported.index(SCALE),
+                self._to_scale(parameters[:, self.labels]),
+            )
+            jacobian[:, j, j] = factor
+            jacobian[:, j, self.labels] = (factor * parameters[:, j])[:, None] * log_slope
+        moved = np.einsum("nij,njk,nlk->nil", jacobian, np.where(infinite, 0, covariance), jacobian)
+        return np.where(infinite, np.inf, moved)
+
+    def _to_scale(self, points: Array) -> tuple[Array, Array]:
+        """Return the reported over the fitted scale at (n, ..., d) points, and its log's slopes."""
+        arm = self.arms[0]
+        factor = arm.pixels.scale.reshape(-1, *[1] * (points.ndim - 2)) / self.emulator.unit
+        if arm.prepared.log_scale is None:
+            return factor, np.zeros_like(points)
+        log_scale = arm.prepared.log_scale(points.reshape(-1, points.shape[-1]))[:, :, 0].astype(
+            float
+        )
+        return factor * np.exp(-log_scale[:, 0]).reshape(points.shape[:-1]), -log_scale[:, 1:]
+
+
+@kernel
+def _add_into(parts: Array, columns: Array, systems: Array) -> None:
+    for i in range(len(parts)):
+        for j, row in enumerate(columns):
+            for k, column in enumerate(columns):
+                systems[i, row, column] += parts[i, j, k]

@@ -1,0 +1,1 @@
+"""The pieces that add up to the model of an arm."""

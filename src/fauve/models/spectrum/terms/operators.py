@@ -1,0 +1,152 @@
+"""What happens to one spectrum's models at rest: blur, broadening and the shift.
+
+Each step works on the first `n_rows` of a matrix: the model, and then its derivatives.
+"""
+
+import numpy as np
+
+from fauve.kernels.jit import Array, step
+from fauve.kernels.products import combine_one
+from fauve.spectra.resampling import STENCIL, add_interpolation
+
+ROTATION, GAUSSIAN = 0, 1
+PROFILES = {"vsini": ROTATION, "broadening": GAUSSIAN}
+
+LIMB_DARKENING = 0.6
+"""The linear coefficient of the rotation profile (Gray 2005)."""
+
+GAUSSIAN_REACH = 4.5
+
+# One step of diffusion adds this variance in pixels^2 with the fourth moment of a Gaussian.
+_STEP_VARIANCE = 1 / 3
+
+
+@step
+def blur(rows: Array, n_rows: int, variance: Array, scratch: Array) -> None:
+    """Smooth by a Gaussian whose variance, in pixels^2, changes from pixel to pixel."""
+    n_steps = int(np.ceil(variance[-1] / _STEP_VARIANCE))  # The last entry holds the largest.
+    rate = np.float32(0.5 / max(n_steps, 1))
+    for r in range(n_rows):
+        row = rows[r]
+        middle, right, here = row[1:], row[2:], variance[1:]
+        for _ in range(n_steps):
+            for p in range(len(right)):
+                scratch[p] = rate * here[p] * (row[p] + right[p] - middle[p] - middle[p])
+            for p in range(len(right)):
+                middle[p] += scratch[p]
+
+
+@step
+def broaden(
+    rows: Array,
+    n_rows: int,
+    derivative: Array,
+    profile: int,
+    squared: float,
+    taps: Array,
+    scratch: Array,
+) -> None:
+    """Convolve with a profile of width sqrt(`squared`) pixels.
+
+    `derivative`, unless it is empty, gets the model's derivative with respect to `squared`. Lines
+    change in proportion to that, even at no width at all.
+    """
+    change = 0.01 + 0.01 * squared
+    reach = (squared + change) ** 0.5 * (1 if profile == ROTATION else GAUSSIAN_REACH)
+    half = min(int(reach) + STENCIL // 2, (taps.shape[1] - 1) // 2)
+    n_nodes = 12 + 3 * int(reach)
+    if len(derivative):
+        _profile_taps(profile, (squared + change) ** 0.5, n_nodes, half, taps[0])
+        _profile_taps(profile, max(squared - change, 0.0) ** 0.5, n_nodes, half, taps[1])
+        for j in range(2 * half + 1):
+            taps[0, j] = (taps[0, j] - taps[1, j]) / (change + min(squared, change))
+        _convolve(rows[0], taps[0], half, scratch, derivative[0])
+    _profile_taps(profile, squared**0.5, n_nodes, half, taps[0])
+    for r in range(n_rows):
+        _convolve(rows[r], taps[0], half, scratch, rows[r])
+
+
+@step
+def _profile_taps(profile: int, width: float, n_nodes: int, half: int, taps: Array) -> None:
+    """Integrate the profile against the interpolating polynomial, so it may be any width."""
+    for j in range(2 * half + 1):
+        taps[j] = 0
+    total = 0.0
+    for node in range(n_nodes):
+        angle = np.pi * (node + 0.5) / n_nodes
+        x, sine = np.cos(angle), np.sin(angle)
+        if profile == ROTATION:
+            weight = sine**2 * (2 * (1 - LIMB_DARKENING) + np.pi / 2 * LIMB_DARKENING * sine)
+        else:
+            x *= GAUSSIAN_REACH
+            weight = sine * np.exp(-0.5 * x**2)
+        place = half + x * width
+        first = min(max(int(place) + 1 - STENCIL // 2, 0), 2 * half + 1 - STENCIL)
+        add_interpolation(_STENCIL, place - first, weight, taps[first:])
+        total += weight
+    for j in range(2 * half + 1):
+        taps[j] /= total
+
+
+_STENCIL = np.arange(float(STENCIL))
+
+
+@step
+def _convolve(row: Array, taps: Array, half: int, scratch: Array, out: Array) -> None:
+    n, middle = len(row), scratch[half:]
+    for p in range(half):
+        scratch[p], middle[n + p] = row[0], row[n - 1]
+    for p in range(n):
+        middle[p] = row[p]
+    combine_one(taps[: 2 * half + 1], scratch, 1, out)
+
+
+@step
+def locate(position: Array, shift: float, n_knots: int, index: Array, weights: Array) -> None:
+    """Find each pixel's four B-splines. `weights` gets their values, and then their slopes."""
+    one, half, sixth = np.float32(1), np.float32(0.5), np.float32(1 / 6)
+    whole, part = np.float32(np.floor(shift)), np.float32(shift - np.floor(shift))
+    highest = np.float32(n_knots - 3)
+    for p in range(len(position)):
+        # Whole pixels and fractions are shifted apart, which keeps the fractions' precision.
+        base = np.floor(position[p])
+        t = position[p] - base - part
+        carry = np.floor(t)
+        knot, t = base + carry - whole, t - carry
+        index[p] = np.int32(min(knot if knot > one else one, highest)) - 1
+        s = one - t
+        first, last = s * s * s * sixth, t * t * t * sixth
+        second = np.float32(2 / 3) - t * t + half * t * t * t
+        weights[0, p], weights[1, p], weights[3, p] = first, second, last
+        weights[2, p] = one - first - second - last
+        weights[4, p], weights[5, p] = -half * s * s, t * (np.float32(1.5) * t - np.float32(2))
+        weights[6, p], weights[7, p] = s * (np.float32(2) - np.float32(1.5) * s), half * t * t
+
+
+def windows(rows: Array) -> Array:
+    """View each run of four float32 values as one item, so that one load fetches them all.
+
+    That makes `gather` and `interpolate` three times as fast as indexing the four in turn.
+    """
+    shape = (len(rows), rows.shape[1] - 3)
+    return np.ndarray(shape, np.complex128, rows, strides=rows.strides)
+
+
+@step
+def gather(row_windows: Array, index: Array, gathered: Array) -> None:
+    """Fetch the four coefficients around each pixel."""
+    for p in range(len(index)):
+        gathered[p] = row_windows[index[p]]
+
+
+@step
+def interpolate(neighbours: Array, weights: Array, out: Array) -> None:
+    """Sum what `gather` fetched, seen as float32 again, with four rows of weights from `locate`."""
+    for p in range(len(out)):
+        a, b, c, d = (
+            neighbours[4 * p],
+            neighbours[4 * p + 1],
+            neighbours[4 * p + 2],
+            neighbours[4 * p + 3],
+        )
+        out[p] = weights[0, p] * a + weights[1, p] * b + weights[2, p] * c + weights[3, p] * d
