@@ -130,6 +130,7 @@ class Contents:
             ids=ids() if self.ids is None else as_ids(_per_spectrum(self.ids, rows)),
             columns=columns | self._columns(rows, options.carry) | at_rest,
             arms=self.arms,
+            instrument=self.instrument,
             barycentric=_either(options.barycentric, _per_spectrum(self.barycentric, rows)),
         )
         # What fauve wrote itself is read back as it was.

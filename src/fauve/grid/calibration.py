@@ -19,15 +19,18 @@ class Calibration:
         sharpness: how many times sharper the reference spectra proved than they stated.
         weights: (n_nodes, t). The correction to the nodes' models is weights @ correction.
         correction: (t, p).
-        nuisance: (a, p) the principal components of what the correction leaves, each as large as
-            one sigma of its amplitude.
+        nuisance: (c, a, p) the principal components of what the correction leaves in each of c
+            kinds of star, each as large as one sigma of its amplitude. One kind may be (a, p).
         scatter: the rms of what those leave in turn, relative to the flux.
-        floor: (d, d) the covariance of the parameters that no amount of signal removes.
+        floor: (c, d, d) or (d, d), the covariance of the parameters that no signal removes.
         log_neighbours: (n_nodes,) ln of the number of reference stars that are like each node.
         uncalibrated: (d,) the error of each parameter with the plain models.
         strangest: the largest mean square of the nuisance amplitudes that counts as a good fit.
         prior: (2, d) mean and sigma of a weak prior on each parameter, or NaN for none.
         record: how it was made and how well it does, in values that JSON can hold.
+        kinds: (n_nodes,) the kind of star of each node, where there are several.
+        local_scatter: (c, p) what adds to `scatter` in quadrature, in each pixel of each kind.
+        foreign_floor: (d, d) what another instrument adds to the floor. By default it doubles it.
     """
 
     wavelength: Array
@@ -43,7 +46,11 @@ class Calibration:
     strangest: float
     prior: Array
     record: Mapping[str, Any] = field(default_factory=dict)
+    kinds: Array | None = None
+    local_scatter: Array | None = None
+    foreign_floor: Array | None = None
 
     def arrays(self) -> dict[str, Any]:
         """Return everything that affects a fit, by name."""
-        return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "record"}
+        found = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "record"}
+        return {name: value for name, value in found.items() if value is not None}

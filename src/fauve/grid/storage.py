@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from fauve.grid.grid import Grid
 
 FORMAT = "fauve grid"
-VERSION = 1
+VERSION = 2
 
 BUNDLED = ("rvs", "rvs-raw")
 """The bundled grid, with its calibration and without."""
