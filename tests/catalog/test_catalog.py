@@ -45,6 +45,7 @@ def result(rng):
 
 
 @every_format
+@pytest.mark.lowest
 def test_a_catalogue_reads_back_exactly(result, tmp_path, suffix):
     result.write(tmp_path / f"a.{suffix}")
     back = fauve.read_catalog(tmp_path / f"a.{suffix}")
@@ -131,6 +132,7 @@ def test_plain_csv_has_quoted_ids_unit_columns_and_no_comments(result, tmp_path)
     np.testing.assert_array_equal(Table.read(tmp_path / "a.csv")["teff"], result["teff"])
 
 
+@pytest.mark.lowest
 def test_no_text_in_a_csv_catalogue_is_a_formula_and_all_of_it_reads_back(tmp_path):
     texts = ["=1+1", "+5", "-2+3", "@SUM(A1)", "\t=1", " =1", "'=1", "''-1", "'t Hooft", "BD-1"]
     columns = {"id": np.array(texts), "=note": np.array(texts), "rv": np.full(len(texts), -1.5)}
@@ -141,8 +143,10 @@ def test_no_text_in_a_csv_catalogue_is_a_formula_and_all_of_it_reads_back(tmp_pa
     for column in (0, 1):
         assert [row[column] for row in rows] == [f"'{text}" for text in texts[:-2]] + texts[-2:]
     np.testing.assert_equal(as_columns(*open_catalog(path)), columns)
+    assert fauve.read_table(path)["id"].tolist()[:4] == texts[:4]
 
 
+@pytest.mark.lowest
 def test_damage_within_a_parquet_catalogue_is_noticed(result, tmp_path):
     result.select(np.arange(8000) % 8).write(path := tmp_path / "a.parquet")
     with path.open("r+b") as file:

@@ -1,5 +1,6 @@
 import shutil
 from dataclasses import replace
+from functools import partial
 
 import h5py
 import numpy as np
@@ -27,6 +28,7 @@ def test_rows_are_in_input_order_and_equal_fits_in_memory(fitter, survey, undist
 
 
 @pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.lowest
 def test_values_do_not_depend_on_tasks_or_threads(
     fitter, survey, tmp_path, many_tasks, assert_undisturbed, threads
 ):
@@ -66,6 +68,7 @@ def test_without_an_output_the_rows_are_in_the_summary(fitter, survey, undisturb
 
 
 @pytest.mark.parametrize("rv", [True, False])
+@pytest.mark.lowest
 def test_a_star_does_not_depend_on_the_files_beside_it(fitter, tmp_path, rv):
     stars, fitter = fauve.simulate(fitter.grid, 8), fitter.replace(rv=rv)
     changes = [
@@ -158,6 +161,27 @@ def test_spectra_that_share_an_id_can_be_joined(fitter, survey, tmp_path):
     files = [survey / "b0.fits", shutil.copy(survey / "b0.fits", tmp_path)]
     twice = fauve.fit_survey(fitter, files, join=True).result
     np.testing.assert_allclose(twice.errors, fitter.fit(survey / "b0.fits").errors / 2**0.5, 0.1)
+
+
+@pytest.mark.parametrize("n_stars", [1, 3])
+def test_a_name_or_a_place_in_a_file_is_no_id_to_join_by(fitter, tmp_path, n_stars):
+    for seed, plate in enumerate("ab"):
+        (tmp_path / plate).mkdir()
+        stars = replace(fauve.simulate(fitter.grid, n_stars, seed=seed), ids=None)
+        write_spectra(tmp_path / plate / "spectrum.fits", stars)
+    for join in (partial(fauve.fit_survey, fitter), fauve.read_spectra):
+        with pytest.raises(FauveError, match=r"a/spectrum\.fits and .*b/spectrum\.fits would be"):
+            join(tmp_path, join=True)
+    apart, alone = (fauve.fit_survey(fitter, tmp_path / "a", join=j).result for j in (False, True))
+    np.testing.assert_equal(alone.to_dict(), apart.to_dict())
+
+
+def test_a_table_that_matches_no_spectrum_is_said_to_in_memory_too(fitter):
+    stars, table = fauve.simulate(fitter.grid, 2), {"id": ["HD 1"], "logg": [2]}
+    with pytest.raises(FauveError, match="it has HD 1, and the spectra are 0, 1"):
+        fauve.fit(fitter.grid, stars, per_star=table)
+    with pytest.warns(UserWarning, match="make the ids agree"):
+        assert not fitter.replace(per_star=table).fit(stars)["per_star"].any()
 
 
 @pytest.mark.parametrize("rv", [True, False])

@@ -5,18 +5,19 @@ Text that a spreadsheet would take for a formula gets an apostrophe in front, wh
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from csv import reader
 from dataclasses import replace
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 from pyarrow import csv
 
-from fauve.catalog.heading import Heading, NotACatalog, Rows
+from fauve.catalog.heading import Heading, NotACatalog, Rows, as_columns, as_rows
 from fauve.errors import FauveError
 
 _PROVENANCE = "provenance"
@@ -93,6 +94,14 @@ def read(path: Path) -> tuple[Heading, Iterator[Rows]]:
     if meta.pop(_ESCAPED, False):
         chunks = (_substituted(rows, *_UNESCAPE) for rows in chunks)
     return replace(heading, meta=meta), chunks
+
+
+def unescaped(columns: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[np.str_]]:
+    """Return the true text of a catalogue that was read as any other table would be."""
+    if not any(_ESCAPED in str(cell) for cell in columns[_PROVENANCE]):
+        return {}
+    text = as_rows({name: column for name, column in columns.items() if column.dtype.kind == "U"})
+    return as_columns(Heading.of(text), [_substituted(text, *_UNESCAPE)])
 
 
 def _without_mark(rows: Rows) -> Rows:

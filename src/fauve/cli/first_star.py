@@ -52,6 +52,7 @@ class FirstStar:
             star = read_spectra(files, join=True, **reading)[0]
         else:
             star = next(iter_spectra(files[0], ReadOptions(**reading), stop=1))
-        with drawn(plot.spectrum, star, fitter.replace(keep_model=True).fit(star)) as figure:
+        result = fitter.replace(keep_model=True).fit(star, unmatched="ignore")
+        with drawn(plot.spectrum, star, result) as figure:
             write_picture(figure, self.path, overwrite=self.overwrite)
         say(f"Drew {star.ids[0]} in {self.path}")

@@ -19,7 +19,7 @@ from fauve.formats.options import ReadOptions
 from fauve.formats.recognition import find_spectra
 from fauve.formats.sources import Source, list_files
 from fauve.spectra import Spectra, concatenate
-from fauve.spectra.stacking import join_by_id
+from fauve.spectra.stacking import ID_IS_MADE_UP, join_by_id
 
 CHUNK_PIXELS = 1 << 21
 """Pixels in a chunk by default: about 2,000 spectra of 1,000 pixels."""
@@ -42,22 +42,23 @@ def read_spectra(source: Any, *, join: bool = False, **options: Any) -> Spectra:
     known = [option.name for option in fields(ReadOptions)]
     for name in options.keys() - set(known):
         raise FauveError(f"{name!r} is not an option for reading; choose from {', '.join(known)}")
-    spectra = concatenate(list(_read_any(source, ReadOptions(**options))))
+    spectra = concatenate(list(_read_any(source, ReadOptions(**options), join)))
     return join_by_id(spectra) if join else spectra
 
 
-def _read_any(source: Any, options: ReadOptions) -> Iterator[Spectra]:
+def _read_any(source: Any, options: ReadOptions, joining: bool) -> Iterator[Spectra]:
     if isinstance(source, Spectra):
         yield _overridden(source, options)
     elif isinstance(source, str | PathLike):
         for path in list_files(source):
-            yield from iter_spectra(path, options, chunk_size=1 << 62)
+            yield from iter_spectra(path, options, chunk_size=1 << 62, joining=joining)
     elif (sheet := as_sheet(source)) is not None:
         for _, contents in find_spectra([("", sheet)], options):
-            yield contents.read(slice(None), options, partial(np.arange, len(contents)), {})
+            marks = {ID_IS_MADE_UP: np.full(len(contents), contents.ids is None)} if joining else {}
+            yield contents.read(slice(None), options, partial(np.arange, len(contents)), marks)
     elif isinstance(source, Iterable) and not isinstance(source, np.ndarray | bytes):
         for item in list(source) or list_files([]):
-            yield from _read_any(item, options)
+            yield from _read_any(item, options, joining)
     else:
         raise FauveError(
             f"spectra cannot be read from a {type(source).__name__}; give a path, or wrap arrays "
@@ -92,11 +93,13 @@ def iter_spectra(
     start: int = 0,
     stop: int | None = None,
     chunk_size: int | None = None,
+    joining: bool = False,
 ) -> Iterator[Spectra]:
     """Yield rows `start` to `stop` of one file, in chunks of at most `chunk_size` spectra.
 
     Every format takes a range, but only those that `count_spectra` counts skip to it at no cost.
     Every chunk has `ids`, and the columns `file` and `index`. Any failure is a `FileError`.
+    With `joining`, a further column tells `join_by_id` which ids were not in the file.
     """
     with blaming(path):
         first = 0
@@ -107,6 +110,8 @@ def iter_spectra(
                 rows = slice(row, min(row + size, end))
                 index = np.arange(first + rows.start, first + rows.stop)
                 columns = {"file": np.broadcast_to(str(path), index.shape), "index": index}
+                if joining:
+                    columns[ID_IS_MADE_UP] = np.full(len(index), contents.ids is None)
                 yield contents.read(rows, options, partial(_ids, contents, name, index), columns)
             first += len(contents)
             if stop is not None and first >= stop:

@@ -108,6 +108,10 @@ def read_table(source: Any) -> Columns:
             if sheets:
                 table = _columns(sheets[0])
                 table.source = str(source)
+                if "provenance" in table:
+                    from fauve.catalog.csv import unescaped
+
+                    table.update(unescaped(table))
                 return table
         raise FauveError("the file holds no table; check that it is the right one")
 
@@ -194,6 +198,14 @@ class RowIndex:
             )
         return Match(rows, keys[rows < 0], self.table[name])
 
+    def why_unmatched(self, spectra: Spectra) -> str:
+        """Say that no row matches any of the spectra, with examples of both."""
+        match = self.match(spectra)
+        return (
+            f"no row of {self.table.source} matches a spectrum: it has {_examples(match.unused)}, "
+            f"and the spectra are {_examples(match.missing)}; make the ids agree"
+        )
+
     def _find(self, name: str, keys: Any) -> NDArray[np.intp]:
         """Return the row of each key: -1 if there is none, and -2 if there are several."""
         known, order = self._sorted[name]
@@ -222,10 +234,7 @@ def match_rows(table: Mapping[str, Any], spectra: Spectra) -> Match:
     index = RowIndex(table)
     match = index.match(spectra)
     if not match.found.any():
-        raise FauveError(
-            f"no row of {index.table.source} matches a spectrum: it has {_examples(match.unused)}, "
-            f"and the spectra are {_examples(match.missing)}; make the ids agree"
-        )
+        raise FauveError(index.why_unmatched(spectra))
     return match
 
 

@@ -15,6 +15,9 @@ from fauve.spectra.wavelengths import FWHM_PER_SIGMA, convert_medium
 _ABSENT = {"flux": np.nan, "error": 1.0, "mask": False, "wavelength": np.nan}
 _ABSENT |= {"resolution": np.nan, "fwhm": np.nan}
 
+ID_IS_MADE_UP = "id is made up"
+"""A column that a reader adds for `join_by_id`, which takes it away again."""
+
 
 def concatenate(parts: Sequence[Spectra]) -> Spectra:
     """Join spectra end to end. Shorter ones are padded, and what all share stays shared."""
@@ -82,6 +85,15 @@ def join_by_id(spectra: Spectra) -> Spectra:
     groups: dict[str, list[int]] = {}
     for row, name in enumerate(spectra.ids.tolist()):
         groups.setdefault(name, []).append(row)
+    columns = dict(spectra.columns)
+    for row in np.flatnonzero(columns.pop(ID_IS_MADE_UP, 0) == 1).tolist():
+        if len(rows := groups[spectra.ids[row]]) > 1:
+            files = " and ".join(columns["file"][rows[:2]]) if "file" in columns else "the spectra"
+            raise FauveError(
+                f"{files} would be joined as {str(spectra.ids[row])!r}, which is only a file's "
+                "name or a place in a file; name the ids (--column id=NAME), or use join_arms"
+            )
+    spectra = spectra.changed(columns=columns)
     if len(groups) == len(spectra):
         return spectra
     return concatenate([join_arms([spectra[row] for row in rows]) for rows in groups.values()])

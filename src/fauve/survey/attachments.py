@@ -61,7 +61,10 @@ def _refit(fitter: Fitter, sample: Sample) -> list[dict[str, Any]]:
     fitter = fitter.replace(keep_model=True, threads=1, **quickest)
     stars = {}
     for rows, spectra in batches([spectra for _, spectra in sample.blocks], moving=False):
-        result, spectra = fitter.fit(spectra), fill_unstated(spectra, fitter.grid)
+        result, spectra = (
+            fitter.fit(spectra, unmatched="ignore"),
+            fill_unstated(spectra, fitter.grid),
+        )
         arrays = {"wavelength": spectra.wavelength, "flux": spectra.flux}
         arrays = {name: np.broadcast_to(a, spectra.flux.shape) for name, a in arrays.items()}
         arrays |= {name: result.arrays[name] for name in _STACKED}

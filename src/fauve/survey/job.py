@@ -79,9 +79,9 @@ class Job:
         task, first, fitter = order.task, order.done, self.fitter
         _keep_freed_memory()
         failures: list[FileError] = []
-        lots = self._lots(self._chunks(order, failures))
+        groups = self._grouped(self._chunks(order, failures))
         waiting: list[Part] = []
-        for chunks in ahead(lots, readers) if readers else lots:
+        for chunks in ahead(groups, readers) if readers else groups:
             row = first + sum(map(len, waiting))
             waiting.append(self._fit(chunks, order, row))
             tick(len(waiting[-1]))
@@ -103,31 +103,32 @@ class Job:
                 failures.append(FileError(path, getattr(error, "cause", str(error))))
 
     def _read(self, path: str, start: int, stop: int | None) -> Iterator[Spectra]:
-        for chunk in iter_spectra(self.folder / path, self.reading, start=start, stop=stop):
+        file = self.folder / path
+        for chunk in iter_spectra(file, self.reading, start=start, stop=stop, joining=self.join):
             chunk.columns["file"] = np.broadcast_to(path, len(chunk))  # type: ignore[index]
             fill_unstated(chunk, self.fitter.grid)  # What it refuses is this one file's fault.
             yield chunk
 
-    def _lots(self, chunks: Iterable[Spectra]) -> Iterator[list[Spectra]]:
+    def _grouped(self, chunks: Iterable[Spectra]) -> Iterator[list[Spectra]]:
         """Gather small chunks until they are worth a call of the fitter."""
         if self.join:
             if every := list(chunks):
                 yield [join_by_id(concatenate(every))]
             return
-        lot, pixels = [], 0
+        group, pixels = [], 0
         for chunk in chunks:
-            lot.append(chunk)
+            group.append(chunk)
             if (pixels := pixels + chunk.flux.size) > CHUNK_PIXELS // 2:
-                yield lot
-                lot, pixels = [], 0
-        if lot:
-            yield lot
+                yield group
+                group, pixels = [], 0
+        if group:
+            yield group
 
     def _fit(self, chunks: list[Spectra], order: Order, first: int) -> Part:
         fitter, parts, places = self.fitter, [], []
         for rows, spectra in batches(chunks, bool(fitter.settings.velocities)):
             try:
-                result = fitter.fit(spectra)
+                result = fitter.fit(spectra, unmatched="ignore")
                 n_outside, outside = _outside(fitter, spectra, result)
             except NoOverlapError as error:
                 result = blank(fitter, spectra)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import replace
 from os import PathLike
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -97,8 +98,13 @@ class Fitter:
             self.settings.reported(self._problems.emulator(medium).labels, n_arms)
         )
 
-    def fit(self, spectra: Any) -> Result:
-        """Fit `Spectra`, or anything that `read_spectra` takes. A bad one gets a flagged row."""
+    def fit(
+        self, spectra: Any, *, unmatched: Literal["raise", "warn", "ignore"] = "warn"
+    ) -> Result:
+        """Fit `Spectra`, or anything that `read_spectra` takes. A bad one gets a flagged row.
+
+        `unmatched` is what to do if the table `per_star` has a row for none of these spectra.
+        """
         if not isinstance(spectra, Spectra):
             from fauve.formats import read_spectra
 
@@ -111,6 +117,14 @@ class Fitter:
             self._table(len(spectra.arms), spectra.medium),
         )
         given, matched = self._constraints.of(spectra, table)
+        if (
+            (index := self._constraints.index)
+            and unmatched != "ignore"
+            and not matched["per_star"].any()
+        ):
+            if unmatched == "raise":
+                raise FauveError(index.why_unmatched(spectra))
+            warnings.warn(index.why_unmatched(spectra), stacklevel=2)
 
         def work(block: slice) -> list[tuple[Array, Result]]:
             found = self._problems.of(spectra[block], emulator, self.settings, given.select(block))
@@ -178,5 +192,5 @@ class Fitter:
 
 
 def fit(grid: Grid | str | PathLike[str], spectra: Any, **settings: Any) -> Result:
-    """Fit spectra with a grid. The same as `Fitter(grid, **settings).fit(spectra)`."""
-    return Fitter(grid, **settings).fit(spectra)
+    """Fit spectra with a grid. The settings are those of `Fitter`."""
+    return Fitter(grid, **settings).fit(spectra, unmatched="raise")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fauve.errors import FauveError
-from fauve.formats.names import letters, words
+from fauve.formats.names import ERROR_WORDS, letters, words
 from fauve.formats.sheet import as_number
 from fauve.formats.tables import RowIndex
 
@@ -28,7 +28,7 @@ _NOT_A_PARAMETER = re.compile(
 )
 _ABOUT_A_PARAMETER = [
     form
-    for word in ("e", "err", "sig", "sigma", "std", "lower", "upper", "min", "max")
+    for word in (*ERROR_WORDS, "lower", "upper", "min", "max")
     for form in (word + "{}", "{}" + word)
 ]
 

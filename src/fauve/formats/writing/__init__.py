@@ -74,7 +74,7 @@ def _shared(spectra: Spectra) -> dict[str, Any]:
 def _rows(chunks: Iterable[Spectra], shared: dict[str, Any], count: int) -> Iterator[Rows]:
     written, first = 0, None
     for chunk in filter(len, chunks):
-        rows = _per_spectrum(chunk, written)
+        rows = _per_spectrum(chunk)
         shapes = {name: array.shape[1:] for name, array in rows.items()}
         first, own = first or shapes, _shared(chunk)
         alike = own.keys() == shared.keys() and all(np.array_equal(own[k], shared[k]) for k in own)
@@ -87,9 +87,8 @@ def _rows(chunks: Iterable[Spectra], shared: dict[str, Any], count: int) -> Iter
         raise FauveError(f"the chunks do not hold the {count:,} spectra that were announced")
 
 
-def _per_spectrum(spectra: Spectra, first_row: int) -> Rows:
-    numbers = np.arange(first_row, first_row + len(spectra))
-    rows = {"id": numbers.astype(str) if spectra.ids is None else spectra.ids}
+def _per_spectrum(spectra: Spectra) -> Rows:
+    rows = {} if spectra.ids is None else {"id": spectra.ids}
     rows |= {name: a for name, a in spectra.columns.items() if name not in ("file", "index", "id")}
     for name, dtype in (("flux", None), ("error", spectra.flux.dtype), ("mask", np.uint8)):
         if (values := getattr(spectra, name)) is not None:

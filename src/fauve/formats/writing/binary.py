@@ -84,7 +84,7 @@ def write_hdf5(path: Path, shared: Rows, chunks: Iterator[Rows], count: int) -> 
                 if not start:
                     file.create_dataset(name, (count, *values.shape[1:]), _stored_type(values))
                 file[name][start : start + len(values)] = _encoded(values, file[name].dtype, name)
-            start += len(rows["id"])
+            start += len(rows["flux"])
 
 
 def write_parquet(path: Path, shared: Rows, chunks: Iterator[Rows], count: int) -> None:

@@ -27,9 +27,11 @@ def write_gaia_bulk(path: Path, shared: Rows, chunks: Iterator[Rows], count: int
         )
     with gzip.open(path, "wt", compresslevel=1, encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
-        for number, rows in enumerate(chunks):
-            columns = _columns(rows)
-            if not number:
+        start = 0
+        for rows in chunks:
+            places = np.arange(start, start := start + len(rows["flux"]))
+            columns = _columns({"id": places.astype(str)} | rows)
+            if not places[0]:
                 file.write(_header(columns))
                 writer.writerow(columns)
             writer.writerows(zip(*map(_cells, columns.values()), strict=True))
