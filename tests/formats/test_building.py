@@ -48,6 +48,7 @@ def check(grid, fwhm, atol=3e-4):
     np.testing.assert_allclose(grid.factors.expand(), expected, atol=atol)
 
 
+@pytest.mark.lowest
 def test_parameters_come_from_names_headers_or_a_table(write):
     folder = write()
     check(build_grid(folder, medium="air"), 0)

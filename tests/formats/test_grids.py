@@ -61,6 +61,7 @@ def test_an_npz_grid_may_be_whole_or_in_factors(tmp_path):
     assert (whole.medium, whole.fwhm) == ("air", 2) and read_grid(whole) is whole
 
 
+@pytest.mark.lowest
 def test_a_namelist_may_take_any_form_that_fortran_allows():
     text = b"""! made by hand
     &lista ndim=3, Name(2) = "a/b=c!", name(1)='it''s' ! the names / of things
@@ -81,6 +82,7 @@ def test_a_namelist_may_take_any_form_that_fortran_allows():
     )
 
 
+@pytest.mark.lowest
 def test_values_may_run_on_from_an_index():
     keys = read_namelist(io.BytesIO(b"$LISTA a(3)=7 8, A(1)=5 6 b='(1)=/'\r\n$END"), "LISTA")
     assert keys == {"A": [5, 6, 7, 8], "B": ["(1)=/"]}

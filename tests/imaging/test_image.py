@@ -8,6 +8,7 @@ from fauve.imaging.image import read_image
 BEAM = 5, 3, np.radians(120)
 
 
+@pytest.mark.lowest
 def test_a_radio_image_loses_its_extra_axes_and_gives_its_beam_in_pixels(radio):
     image = read_image(radio)
     assert (image.values.shape, image.unit, image.wcs.naxis) == ((80, 100), "Jy beam-1", 2)

@@ -50,6 +50,7 @@ def test_a_kiel_diagram_counts_many_stars_and_is_not_stretched_by_a_wild_one(rng
     assert 6600 < ax.get_xlim()[0] < 7000 and ax.yaxis_inverted()
 
 
+@pytest.mark.lowest
 def test_a_kiel_diagram_of_few_stars_has_a_point_for_each(rng):
     values = toys.stars(rng, 100)
     ax = plot.kiel(catalog(values, np.zeros(100, int)), colour="mh", ax=Figure().subplots())

@@ -60,6 +60,7 @@ def test_a_full_disk_is_not_blamed_on_the_scheduler(fitter, survey, tmp_path, cl
 
 
 @pytest.mark.parametrize("n_deadly", [2, 5])
+@pytest.mark.lowest
 def test_a_task_that_dask_gave_up_is_tried_again_but_not_for_ever(
     fitter, survey, client, monkeypatch, n_deadly
 ):
@@ -76,3 +77,9 @@ def test_a_task_that_dask_gave_up_is_tried_again_but_not_for_ever(
     else:
         with pytest.raises(FauveError, match=r"every worker that was given .*b0\.fits died"):
             fauve.fit_survey(fitter, survey / "b0.fits", client=client)
+
+
+@pytest.mark.lowest
+def test_a_scheduler_that_goes_away_is_named(fitter, survey, client, many_tasks):
+    with pytest.raises(FauveError, match="the scheduler was lost"):
+        fauve.fit_survey(fitter, survey, client=client, progress=lambda *_: client.close())

@@ -27,7 +27,7 @@ MOST_ATTEMPTS = 5
 """Dask gives a task up when four workers have died under it. Where a queue ends its jobs together
 that is no fault of the task, so it is submitted this many times."""
 
-_LOST = (CancelledError, distributed.comm.CommClosedError, distributed.client.ClosedClientError)
+_LOST = (CancelledError, distributed.comm.CommClosedError)
 
 
 class _Delivery(distributed.WorkerPlugin):
@@ -55,16 +55,16 @@ def on_cluster(job: Job, client: Cluster) -> Iterator[Workers]:
 
         def submit(order: Order) -> Future[list[Part]]:
             attempts[order.task.number] += 1
-            with _explained(OSError):
+            with _explained(dask, OSError):
                 return executor.submit(_work, name, order)
 
         @lru_cache(maxsize=1)
         def size_at(second: int) -> int:
-            with _explained(OSError):
+            with _explained(dask, OSError):
                 return sum(dask.nthreads().values())
 
         def result(order: Order, done: Future[list[Part]]) -> list[Part] | None:
-            with _explained(), suppress(distributed.KilledWorker):
+            with _explained(dask), suppress(distributed.KilledWorker):
                 return done.result()
             if attempts[order.task.number] < MOST_ATTEMPTS:
                 return None
@@ -73,20 +73,22 @@ def on_cluster(job: Job, client: Cluster) -> Iterator[Workers]:
                 "lack of memory; give them more, and run again to resume"
             )
 
-        with _explained(OSError):
+        with _explained(dask, OSError):
             dask.register_plugin(_Delivery(job.with_threads(1)), name)
         yield Workers(submit, lambda: size_at(int(time.monotonic())), result=result)
 
 
 @contextmanager
-def _explained(*also_lost: type[Exception]) -> Iterator[None]:
+def _explained(client: distributed.Client, *also_lost: type[Exception]) -> Iterator[None]:
     """Say why a call to Dask failed. Only such calls go inside, so that it gets no false blame."""
-    lost: tuple[type[Exception], ...] = _LOST + also_lost
     try:
         yield
     except ModuleNotFoundError as error:
         raise FauveError(f"a worker lacks {error.name}; install fauve on all of them") from None
-    except lost:
+    except Exception as error:
+        # A client that has closed raises what its version of Dask chooses.
+        if client.status == "running" and not isinstance(error, _LOST + also_lost):
+            raise
         raise FauveError("the scheduler was lost; start it, and run again to resume") from None
 
 
