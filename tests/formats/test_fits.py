@@ -203,7 +203,7 @@ FRACTION = PIXELS / 49
     ],
 )
 def test_irafs_dispersion_functions_follow_their_definitions(entry, expected):
-    header = Header(fits.Header(multispec(entry)).tostring(endcard=False, padding=False))
+    header = Header(fits.Header(multispec(entry)).tostring(endcard=False, padding=False).encode())
     np.testing.assert_allclose(multispec_axes(header, 50)[0], expected, rtol=1e-12)
 
 

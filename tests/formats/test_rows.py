@@ -121,3 +121,26 @@ def test_bare_rows_on_one_axis_are_stars_if_chosen_or_many(flux, tmp_path, as_ad
     assert read_spectra(few, columns={"flux": 2}).flux[0].tolist() == flux[1].tolist()
     fits.writeto(many := tmp_path / "many.fits", np.tile(flux, (5, 1)), fits.Header(AXIS))
     assert len(read_spectra(many)) == 15
+
+
+def test_repeated_wavelengths_with_nothing_to_part_them_are_one_only_if_asked(flux, saved, refused):
+    path = saved({"wave": np.repeat(WAVELENGTH, 3), "flux": flux.T.ravel()})
+    for columns in ({}, {"id": "each"}, {"id": "none"}):
+        refused(path, "are repeated", columns=columns)
+    assert read_spectra(path, columns={"id": "file"}).flux.shape == (1, 120)
+
+
+def test_an_image_may_take_its_wavelengths_from_a_table(flux, tmp_path):
+    table = fits.table_to_hdu(Table({"x": WAVELENGTH / 10}, units={"x": "nm"}))
+    fits.HDUList([fits.PrimaryHDU(flux[0]), table]).writeto(tmp_path / "a.fits")
+    star = read_spectra(tmp_path / "a.fits", columns={"flux": "hdu0", "wavelength": "hdu1.x"})
+    np.testing.assert_allclose([star.wavelength, star.flux[0]], [WAVELENGTH, flux[0]])
+
+
+def test_a_table_with_a_surveys_column_names_keeps_its_own_ids(flux, saved):
+    columns = {"id": list("abc"), "loglam": np.log10(ORDERS), "flux": flux, "and_mask": 0 * flux}
+    assert read_spectra(saved(columns, "fits")).ids.tolist() == list("abc")
+
+
+def test_spectra_with_empty_ids_are_never_joined(flux, saved):
+    assert len(read_spectra(saved({"id": ["", "", "a"], "flux": flux}, "fits"), join=True)) == 3

@@ -90,3 +90,15 @@ def test_a_label_has_the_same_words_for_its_error_as_a_flux(name):
 def test_ids_that_a_spreadsheet_rounded_are_refused(tmp_path, refused):
     (path := tmp_path / "a.csv").write_text("source_id,teff\n2.05275E+18,5000\n")
     refused(path, "ids are damaged: 2.05275E", read_table)
+
+
+def test_totals_and_no_break_spaces_change_no_row(tmp_path):
+    text = "id,teff\nHD\N{NO-BREAK SPACE}1,5000\nmean.fits,6000\n"
+    for ending in ("", "Total,11000\n"):
+        (tmp_path / "a.csv").write_text(text + ending)
+        assert read_table(tmp_path / "a.csv")["id"].tolist() == ["HD 1", "mean.fits"]
+
+
+def test_a_first_row_with_no_values_is_not_dropped_unsaid(tmp_path, refused):
+    (path := tmp_path / "a.txt").write_text("file teff logg\nsun.fits\n" + "b.fits 5000 4\n" * 6)
+    refused(path, "line 2 has 1 of the table's 3 columns", read_table)

@@ -180,6 +180,7 @@ def test_rows_with_the_same_id_make_one_spectrum_wherever_they_are(read):
         (lambda text: text.replace("8461.0", "n.a.x"), "line 6 has 'n.a.x' in column wavelength"),
         (lambda text: text.replace("8461.0", '"8,461.0"'), "separator of thousands"),
         (lambda text: text.replace(",0.01", ',"0.01', 1), "line 2 opens a quote"),
+        (lambda text: text.replace("8460.0", "#DIV/0!"), "line 2 has '#DIV/0!'"),
         (lambda text: text[:-9], "line 41 has 2 of the table's 3 columns"),
         (lambda text: text.replace("84", "14"), "could be Angstrom or nm"),
         (

@@ -83,12 +83,14 @@ def _read_arm(
     ids = sheet.text(roles["id"]) if "id" in roles else None
     if is_image and ids is not None and ids.shape != flux.shape[:-1]:
         ids = None
+    chosen_id = roles.get("id") if "id" in chosen else None
+    name = None if grouping == "each" else name
     is_own = "fauvever" in sheet.meta
     if flux.ndim == 2:
         grouping = grouping or ("each" if is_own else None)
         found = rows.one_spectrum_a_row(arrays, ids, sheet, grouping, is_image or bool(name))
     else:
-        found = rows.one_pixel_a_row(arrays, ids, sheet, grouping or chosen.get("id"))
+        found = rows.one_pixel_a_row(arrays, ids, sheet, grouping or chosen_id)
     arrays = found.arrays
     alone = arrays["flux"].ndim == 1 or len(arrays["flux"]) == 1
     fields = _stated(sheet, alone)
@@ -123,6 +125,7 @@ def _read_arm(
     if not is_own and (layout is UNKNOWN or "ivar" not in roles):
         contents.drop_void_errors()
     layout.finish(contents, sheet)
+    contents.ids = found.ids if chosen_id else contents.ids
     return contents
 
 

@@ -44,8 +44,7 @@ _MOST_WRAPPINGS = 3
 
 def kind_of(file: IO[bytes]) -> str:
     """Return "fits", "hdf5", "parquet", "zip", "gzip", "bz2", "lzma", "votable" or "text"."""
-    start = file.read(16).removeprefix(b"\xef\xbb\xbf")
-    file.seek(0)
+    start = file.peek(16)[:16].removeprefix(b"\xef\xbb\xbf")  # type: ignore[attr-defined]
     return next((kind for mark, kind in _SIGNATURES.items() if start.startswith(mark)), "text")
 
 
@@ -105,6 +104,7 @@ def _binary_parts(file: IO[bytes], name: str, kind: str, depth: int) -> Iterator
 
 def _members(file: IO[bytes], name: str, depth: int, disk: IO[bytes]) -> Iterator[tuple[str, Part]]:
     with ZipFile(file) as archive:
+        _check_ratio(sum(info.file_size for info in archive.filelist), disk.tell())
         if is_npz(archive):
             yield name, npz_sheet(archive, file)
             return
@@ -114,7 +114,6 @@ def _members(file: IO[bytes], name: str, depth: int, disk: IO[bytes]) -> Iterato
             if member.endswith("/") or not may_hold_data(PurePosixPath(member)):
                 continue
             try:
-                _check_ratio((info := archive.getinfo(member)).file_size, info.compress_size)
                 with archive.open(member) as opened:
                     yield from _parts(opened, member, depth + 1, disk)
             except FauveError as error:

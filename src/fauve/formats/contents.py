@@ -103,7 +103,7 @@ class Contents:
 
     def drop_void_errors(self) -> None:
         """Take errors of which not one is positive and finite for a placeholder."""
-        if np.ndim(self.error) == 0:
+        if not getattr(self.error, "ndim", 0):
             return
         for start in range(0, len(self) if self.error.ndim == 2 else 1, _VOID_ROWS):
             for rows in (slice(start, start + 1), slice(start + 1, start + _VOID_ROWS)):
@@ -169,10 +169,16 @@ class Contents:
         if self.wavelength is None:
             return None
         values = _pixels(self.wavelength, rows)
-        if values.ndim == 2 and self._common_row is not None and (values == self._common_row).all():
+        if values.ndim == 2 and len(self) == 1:
+            values = values[0]
+        elif (
+            values.ndim == 2 and self._common_row is not None and (values == self._common_row).all()
+        ):
             values = self._common_row
         # Archives fill out short rows with zeros or negative numbers.
-        return to_angstrom(np.where(values > 0, values.astype(np.float64), np.nan), unit)
+        values = values.astype(np.float64)
+        values[values <= 0] = np.nan
+        return to_angstrom(values, unit)
 
     @cached_property
     def _common_row(self) -> Any:

@@ -40,6 +40,8 @@ ROLES = NOISE | {
 }
 """For each role, its usual names in order of preference, without separators."""
 
+FILE_COLUMNS = ("file", "filename", "file_name", "path")
+
 _BRACKETED = re.compile(r"(.*?\S)\s*[(\[](.*)[)\]]")
 _ANY_FLUX = re.compile("flux|data|spectrum|spec|sci")
 _MEDIA = {"air": "air", "vac": "vacuum", "vacuum": "vacuum"}
@@ -62,6 +64,7 @@ def letters(name: str) -> str:
     return "".join(words(name))
 
 
+@lru_cache(maxsize=256)
 def medium_in(text: str) -> str | None:
     """Return the medium that a name such as "wave_vac" states."""
     stated = {_MEDIA[word] for word in words(text) if word in _MEDIA}
@@ -73,6 +76,7 @@ def without_medium(label: str) -> str:
     return re.sub(r"(?i)\b((in )?(air|vac|vacuum)|wavelength)\b", "", label).strip(" ,;()[]")
 
 
+@lru_cache(maxsize=256)
 def unit_in(text: str) -> str | None:
     """Return the unit that a name such as "wavelength_nm" states."""
     return next((word for word in words(text) if angstroms_per(word)), None)

@@ -109,7 +109,8 @@ def iter_spectra(
             for row in range(max(start - first, 0), end, size):
                 rows = slice(row, min(row + size, end))
                 index = np.arange(first + rows.start, first + rows.stop)
-                columns = {"file": np.broadcast_to(str(path), index.shape), "index": index}
+                files = np.broadcast_to(str(path), index.shape) if len(index) > 1 else str(path)
+                columns = {"file": files, "index": index}
                 if joining:
                     columns[ID_IS_MADE_UP] = np.full(len(index), contents.ids is None)
                 yield contents.read(rows, options, partial(_ids, contents, name, index), columns)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -122,11 +123,12 @@ def one_pixel_a_row(
     if order is not None:
         arrays = {role: values[order] for role, values in arrays.items()}
     if "wavelength" in arrays and arrays["wavelength"].shape == (n_rows,):
-        runs = _runs(arrays["wavelength"], starts, sheet, order, asked=grouping is not None)
+        runs = _runs(arrays["wavelength"], starts, sheet, order, grouping)
         if grouping == "each":
             starts = firsts = runs
         elif len(starts) == 1:
-            return Arranged(arrays, names, tuple(np.diff(runs, append=n_rows).tolist()), firsts)
+            arms = (end - start for start, end in pairwise([*runs.tolist(), n_rows]))
+            return Arranged(arrays, names, tuple(arms), firsts)
     if len(starts) > 1:
         lengths = np.diff(starts, append=n_rows)
         for role, values in arrays.items():
@@ -154,7 +156,7 @@ def _group(labels: Any) -> tuple[Any, Any]:
     return order, np.flatnonzero(np.diff(first[group][order], prepend=-1))
 
 
-def _runs(wavelength: Any, starts: Any, sheet: Sheet, order: Any, asked: bool) -> Any:
+def _runs(wavelength: Any, starts: Any, sheet: Sheet, order: Any, grouping: str | None) -> Any:
     """Return the rows at which a spectrum starts, or within one an order or an exposure."""
     rising = wavelength[1:] > wavelength[:-1]
     rising[starts[1:] - 1] = True
@@ -164,12 +166,12 @@ def _runs(wavelength: Any, starts: Any, sheet: Sheet, order: Any, asked: bool) -
     for i in np.unique(np.searchsorted(starts, np.flatnonzero(~rising), "right") - 1):
         rows = starts[i] + np.flatnonzero(wavelength[starts[i] : ends[i]] > 0)
         in_file = rows if order is None else order[rows]
-        restarts = _restarts(wavelength[rows], sheet, in_file, asked)
+        restarts = _restarts(wavelength[rows], sheet, in_file, grouping)
         runs.append(rows[restarts])
     return np.unique(np.concatenate(runs))
 
 
-def _restarts(wavelength: Any, sheet: Sheet, rows: Any, asked: bool) -> Any:
+def _restarts(wavelength: Any, sheet: Sheet, rows: Any, grouping: str | None) -> Any:
     """Return where one spectrum's later arms start, if it has any. `rows` are the sheet's."""
     steps = np.diff(wavelength)
     back = steps < 0 if np.sum(steps > 0) >= np.sum(steps < 0) else steps > 0
@@ -181,12 +183,15 @@ def _restarts(wavelength: Any, sheet: Sheet, rows: Any, asked: bool) -> Any:
     low, high = ranges[np.argsort(ranges[:, 0])].T
     overlap = (low[1:] < high[:-1]).any()
     repeated = len(np.unique(wavelength)) < 0.6 * len(wavelength)
-    if asked or (len(starts) < 2 and not repeated) or (overlap and _order_columns(sheet)):
-        return starts[1:] if overlap or asked else starts[:0]
+    is_one_run = len(starts) < 2
+    if is_one_run and (not repeated or grouping not in (None, "each")):
+        return starts[:0]
+    if not is_one_run and (grouping or (overlap and _order_columns(sheet))):
+        return starts[1:]
 
     def tells_apart(column: Any) -> bool:
         values = column[rows]
-        if len(starts) > 1:
+        if not is_one_run:
             firsts = values[starts + 1]
             return len(np.unique(firsts)) > 1 and bool((firsts == values[ends - 2]).all())
         n_stars = len(np.unique(values))
@@ -197,7 +202,12 @@ def _restarts(wavelength: Any, sheet: Sheet, rows: Any, asked: bool) -> Any:
         return starts[:0]
     if not label and are_orders(ranges):
         return starts[1:]
-    where = f"start again in row {rows[starts[1]] + 1:,}" if len(starts) > 1 else "are repeated"
+    if is_one_run and not label:
+        raise FauveError(
+            "the wavelengths are repeated; if that is not from rounding them or from mixing "
+            "stars without their ids, give --column id=file"
+        )
+    where = "are repeated" if is_one_run else f"start again in row {rows[starts[1]] + 1:,}"
     raise FauveError(
         f"the wavelengths {where}, so this is not one spectrum; if it is all one star's choose "
         f"id=file, and if not, give --column id={label or 'each'}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -45,6 +46,8 @@ class Sheet:
         """Return an address in terms of a column's own name, or None if nothing is there."""
         if address in self.columns:
             return address
+        if address.isidentifier() and address not in self.aliases:
+            return None
         name, *places = self.aliases.get(address, address).split(":")
         name = self.aliases.get(name, "_".join(name.split()))
         if name not in self.columns and name.isdigit() and 0 < int(name) <= len(self.columns):
@@ -60,9 +63,9 @@ class Sheet:
 
     def shape(self, address: str) -> tuple[int, ...]:
         """Return the shape of what is at an address, which is empty if nothing is."""
-        if (found := self.locate(address)) is None:
-            return ()
-        name, *places = [found] if found in self.columns else found.split(":")
+        if (found := self.locate(address)) is None or found in self.columns:
+            return self.columns[found].shape if found else ()
+        name, *places = found.split(":")
         return tuple(n for n, place in zip_longest(self.columns[name].shape, places) if not place)
 
     def array(self, address: str) -> Any:
@@ -70,9 +73,10 @@ class Sheet:
         if address in self.columns:
             return self.columns[address]
         name, *places = address.split(":")
-        first, *rest = (slice(int(i) - 1, int(i)) if i else slice(None) for i in places)
-        part = self.columns[name][first][:, *rest]
-        return part.squeeze(tuple(axis for axis, place in enumerate(places) if place))
+        rest = [int(place) - 1 if place else slice(None) for place in places[1:]]
+        if places[0]:
+            return self.columns[name][int(places[0]) - 1 : int(places[0])][0, *rest]
+        return self.columns[name][:][:, *rest]
 
     def numbers(self, address: str) -> Any:
         """Return an array that must hold numbers."""
@@ -168,6 +172,8 @@ def as_text(values: Any) -> NDArray[np.str_]:
 
 def as_ids(values: Any) -> NDArray[np.str_]:
     """Return identifiers as text. Refuse long numbers that have been through floating point."""
+    if isinstance(values, str) and "+" not in values:
+        return np.asarray(values.strip())
     values = np.asarray(values)
     if values.dtype.kind == "f":
         known = np.nan_to_num(values)
@@ -196,8 +202,10 @@ def as_values(values: Any) -> NDArray[Any]:
 
 def as_number(value: Any) -> float | None:
     """Return a value of the metadata as a finite number, or None."""
+    if value is None:
+        return None
     try:
         number = float(value)
     except (TypeError, ValueError):
         return None
-    return number if np.isfinite(number) else None
+    return number if math.isfinite(number) else None

@@ -13,13 +13,12 @@ from numpy.typing import NDArray
 from fauve.errors import FauveError
 from fauve.formats.containers import open_parts
 from fauve.formats.failures import blaming
-from fauve.formats.names import ERROR_WORDS, find_role, letters
+from fauve.formats.names import ERROR_WORDS, FILE_COLUMNS, find_role, letters
 from fauve.formats.sheet import Sheet, as_ids, as_number, as_values, sheet_from_table
 from fauve.formats.text.sheets import MEND_NUMBER
 from fauve.spectra import Spectra
 from fauve.wording import first_few
 
-_FILE_COLUMNS = ("file", "filename", "file_name", "path")
 _SPELLINGS = {
     "value": ("{}",),
     "error": tuple(form for word in ERROR_WORDS for form in (f"{{}}_{word}", f"{word}_{{}}")),
@@ -90,7 +89,7 @@ class Columns(dict[str, NDArray[Any]]):
 
     @property
     def file_column(self) -> str | None:
-        return next((name for name in _FILE_COLUMNS if name in self), None)
+        return next((name for name in FILE_COLUMNS if name in self), None)
 
 
 def read_table(source: Any) -> Columns:
@@ -106,7 +105,7 @@ def read_table(source: Any) -> Columns:
         for _, part in open_parts(Path(source)):
             sheets = [part] if isinstance(part, Sheet) else [h.sheet for h in part if h.is_table]
             if sheets:
-                table = _columns(sheets[0])
+                table = _columns(sheets[0].without_totals())
                 table.source = str(source)
                 if "provenance" in table:
                     from fauve.catalog.csv import unescaped
@@ -117,7 +116,7 @@ def read_table(source: Any) -> Columns:
 
 
 def _columns(sheet: Sheet) -> Columns:
-    textual = {find_role("id", sheet.columns), *_FILE_COLUMNS}
+    textual = {find_role("id", sheet.columns), *FILE_COLUMNS}
     return Columns(
         (name, as_ids(sheet.text(name)[:]) if name in textual else as_values(column[:]))
         for name, column in sheet.columns.items()

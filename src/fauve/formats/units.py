@@ -1,5 +1,6 @@
 """The unit of a file's wavelengths."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ _SPELLINGS = {
 _ANGSTROMS = {name: size for size, names in _SPELLINGS.items() for name in names.split()}
 
 
+@lru_cache(maxsize=256)
 def angstroms_per(unit: str) -> float | None:
     """Return the length of a unit in Angstrom, or None if it is not a known length."""
     name = unit.lower().replace(" ", "")
@@ -28,10 +30,8 @@ def angstroms_per(unit: str) -> float | None:
 
 def to_angstrom(wavelength: Any, unit: str | None) -> Any:
     """Convert from a stated unit, which may be a frequency, or from the only plausible one."""
-    if not unit:
-        return wavelength * _plausible_unit(wavelength)
-    if size := angstroms_per(unit):
-        return wavelength * size
+    if size := angstroms_per(unit) if unit else _plausible_unit(wavelength):
+        return wavelength if size == 1 else wavelength * size
     from astropy import units
 
     try:
@@ -45,6 +45,8 @@ def to_angstrom(wavelength: Any, unit: str | None) -> Any:
 
 def _plausible_unit(wavelength: Any) -> float:
     """Starlight is seen from the Lyman limit to the mid infrared, which mostly settles it."""
+    if (wavelength[..., -1] > 3000).any():
+        return 1.0
     known = wavelength[wavelength > 0]
     if not known.size or known.max() > 3000:
         return 1.0

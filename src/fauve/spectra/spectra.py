@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import copy
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, InitVar, dataclass, field
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -88,8 +88,8 @@ class Spectra:
 
     def changed(self, **values: Any) -> Spectra:
         """Return a copy with other fields, which must need none of the checks of `replace`."""
-        other = copy.copy(self)
-        other._set(**values)
+        other = object.__new__(Spectra)
+        other._set(**self.__dict__ | values)
         return other
 
     def _errors(self, flux: NDArray[Any], given_flux: Any) -> dict[str, Any]:
@@ -108,7 +108,7 @@ class Spectra:
             if (given := getattr(self, name)) is not None:
                 array = in_angstrom(given, name) if name != "resolution" else as_floats(given, name)
                 array = np.asarray(array, float)
-                if (wrong := (array <= 0) | np.isinf(array)).any():
+                if np.count_nonzero(wrong := (array <= 0) | np.isinf(array)):
                     # Among a spectrum's own values, a wrong one is padding, or its own fault.
                     if array.ndim < 2 or wrong.all():
                         raise FauveError(f"{name} must be positive and finite; check its column")
@@ -153,7 +153,7 @@ class Spectra:
     def _column(self, values: Any, name: str) -> NDArray[Any]:
         column = np.asarray(values)
         if column.ndim == 0:
-            return np.repeat(column, len(self))
+            return column.repeat(len(self))
         if column.shape != (len(self),):
             raise FauveError(
                 f"{name} has shape {column.shape}; give one for each of {len(self)} spectra"
@@ -163,7 +163,10 @@ class Spectra:
     def _sort_pixels(self) -> None:
         """Put each arm in order of rising wavelength, with its padding last."""
         arms = [self.wavelength[..., pixels] for pixels in self.arm_slices]
-        if all(((w[..., 1:] >= w[..., :-1]) | np.isnan(w[..., 1:])).all() for w in arms):
+        rising = (w[..., 1:] >= w[..., :-1] for w in arms)
+        if all(
+            r.all() or (r | np.isnan(w[..., 1:])).all() for r, w in zip(rising, arms, strict=True)
+        ):
             return
         starts = (pixels.start for pixels in self.arm_slices)
         order = np.concatenate(
@@ -192,7 +195,7 @@ class Spectra:
     @property
     def arm_slices(self) -> list[slice]:
         """The pixels of each arm."""
-        ends = np.cumsum(self.arms).tolist()
+        ends = accumulate(self.arms)
         return [slice(end - size, end) for size, end in zip(self.arms, ends, strict=True)]
 
     @property
@@ -219,7 +222,7 @@ class Spectra:
         """Return the spectra picked by a number, a slice, a mask or a list."""
         if np.ndim(rows) == 0 and not isinstance(rows, slice):
             rows = [rows]
-        picked = copy.copy(self)
+        picked = self.changed()
         for name in (*PIXEL_FIELDS, "correlation", "barycentric"):
             if np.ndim(array := getattr(self, name)) == 2:
                 picked._set(**{name: array[rows]})
@@ -232,8 +235,7 @@ class Spectra:
     def arm(self, index: int) -> Spectra:
         """Return one arm or exposure by itself."""
         pixels = self.arm_slices[index]
-        picked = copy.copy(self)
-        picked._set(**{name: array[..., pixels] for name, array in self._pixel_arrays().items()})
+        picked = self.changed(**{name: a[..., pixels] for name, a in self._pixel_arrays().items()})
         picked._set(arms=(self.arms[index],))
         if self.barycentric is not None:
             picked._set(barycentric=self.barycentric[:, [index]])

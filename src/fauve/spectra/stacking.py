@@ -82,12 +82,12 @@ def join_by_id(spectra: Spectra) -> Spectra:
     """Join the rows that share an id as the arms of one object, in order of first appearance."""
     if spectra.ids is None:
         raise FauveError("the spectra have no ids to join them by; give them `ids`")
-    groups: dict[str, list[int]] = {}
+    groups: dict[str | int, list[int]] = {}
     for row, name in enumerate(spectra.ids.tolist()):
-        groups.setdefault(name, []).append(row)
+        groups.setdefault(name or row, []).append(row)
     columns = dict(spectra.columns)
     for row in np.flatnonzero(columns.pop(ID_IS_MADE_UP, 0) == 1).tolist():
-        if len(rows := groups[spectra.ids[row]]) > 1:
+        if len(rows := groups[spectra.ids[row] or row]) > 1:
             files = " and ".join(columns["file"][rows[:2]]) if "file" in columns else "the spectra"
             raise FauveError(
                 f"{files} would be joined as {str(spectra.ids[row])!r}, which is only a file's "

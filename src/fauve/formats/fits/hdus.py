@@ -24,7 +24,7 @@ _MOST_HEADER_BLOCKS = 10_000
 _BARE_KEYS = 10
 # Bytes of a table at a time, so that one narrow column does not cost the memory of them all.
 _MOST_READ = 1 << 26
-_END = re.compile(rb"(?:.{80})*?END {77}", re.DOTALL)
+_END = b"END".ljust(CARD)
 _PIXELS = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
 _FORM = re.compile(r"(\d*)([LBIJKEDA])\d*")
 
@@ -33,29 +33,26 @@ COLUMN_TYPES = {"L": "S1", "B": "u1", "I": ">i2", "J": ">i4", "K": ">i8", "E": "
 
 @dataclass(eq=False)
 class Hdu:
-    """One header, and the image or table that follows it, in the file named `source`."""
+    """One header, and the image or table that follows it, in the file named `source`.
+
+    Attributes:
+        shape: of the image, with the fastest axis last. It is empty if there is no image.
+        name: EXTNAME in upper case, unless it is one that libraries give to any image.
+    """
 
     file: IO[bytes]
     source: str
     number: int
     header: Header
     offset: int
+    shape: tuple[int, ...]
 
-    @cached_property
-    def name(self) -> str:
-        """EXTNAME in upper case, unless it is one that libraries give to any image."""
-        name = self.header.text("EXTNAME")
-        return "" if name in ("PRIMARY", "COMPRESSED_IMAGE") else name
-
-    @cached_property
-    def is_table(self) -> bool:
-        return "TFIELDS" in self.header and not self.header.get("ZIMAGE")
-
-    @cached_property
-    def shape(self) -> tuple[int, ...]:
-        """Of the image, with the fastest axis last. It is empty if there is no image."""
-        shape = _axes(self.header, "ZNAXIS" if self.header.get("ZIMAGE") else "NAXIS")
-        return shape if all(shape) and not self.is_table else ()
+    def __post_init__(self) -> None:
+        name, is_packed = self.header.text("EXTNAME"), self.header.get("ZIMAGE")
+        self.name = "" if name in ("PRIMARY", "COMPRESSED_IMAGE") else name
+        self.is_table = "TFIELDS" in self.header and not is_packed
+        shape = _axes(self.header, "ZNAXIS") if is_packed else self.shape
+        self.shape = shape if all(shape) and not self.is_table else ()
 
     @cached_property
     def image(self) -> Any:
@@ -65,8 +62,8 @@ class Hdu:
         if self.header.get("ZIMAGE"):
             section = self._in_astropy().section
             return Lazy(self.shape, lambda start, stop: section[start:stop])
-        raw = stored(self.file, self.offset, _PIXELS[self.header["BITPIX"]], self.shape)
-        if self.header["BITPIX"] > 0 and (blank := self.header.get("BLANK")) is not None:
+        raw = stored(self.file, self.offset, _PIXELS[bits := self.header["BITPIX"]], self.shape)
+        if bits > 0 and (blank := self.header.get("BLANK")) is not None:
             raw = derived(raw, partial(_without, blank))
         return _scaled(raw, self.header.get("BSCALE", 1), self.header.get("BZERO", 0))
 
@@ -138,7 +135,7 @@ def read_hdus(file: IO[bytes], source: str) -> list[Hdu]:
         values = (math.prod(shape) if shape else 0) + header.get("PCOUNT", 0)
         size = abs(header["BITPIX"]) // 8 * values if min(shape, default=0) >= 0 else -1
         check_size(f"the header of HDU {len(hdus)}", size, end - place)
-        hdus.append(Hdu(file, source, len(hdus), header, place))
+        hdus.append(Hdu(file, source, len(hdus), header, place, shape))
         place += -(-size // BLOCK) * BLOCK
     # Compression moves a primary image into the first extension.
     was_moved = len(hdus) > 1 and "ZSIMPLE" in hdus[1].header and len(hdus[0].header) < _BARE_KEYS
@@ -149,21 +146,21 @@ def _read_header(file: IO[bytes], place: int) -> tuple[Header, int]:
     file.seek(place)
     blocks: list[bytes] = []
     while len(block := file.read(BLOCK)) == BLOCK and len(blocks) < _MOST_HEADER_BLOCKS:
-        if b"END     " in block and (last := _END.match(block)):
-            cards = b"".join([*blocks, block[: last.end() - CARD]])
-            return Header(cards.decode("latin-1")), place + BLOCK * (len(blocks) + 1)
+        if (end := block.rfind(_END)) >= 0 and not end % CARD:
+            cards = b"".join([*blocks, block[:end]])
+            return Header(cards), place + BLOCK * (len(blocks) + 1)
         blocks.append(block)
     raise EOFError("a FITS header has no end")
 
 
 def _axes(header: Header, key: str) -> tuple[int, ...]:
-    return tuple(int(header[f"{key}{i}"]) for i in range(header[key], 0, -1))
+    return tuple([int(header[f"{key}{i}"]) for i in range(header[key], 0, -1)])
 
 
 def _field(repeat: int, code: str, dimensions: str) -> tuple[str, tuple[int, ...]]:
     if code == "A":
         return f"S{repeat}", ()
-    shape = tuple(int(n) for n in re.findall(r"\d+", dimensions)[::-1] if n != "1")
+    shape = tuple(int(n) for n in dimensions.strip("()").split(",")[::-1] if n and int(n) != 1)
     return COLUMN_TYPES[code], shape if math.prod(shape) == repeat else (repeat,)
 
 

@@ -99,12 +99,14 @@ def _image_sheet(group: list[Hdu], hdus: list[Hdu]) -> FitsSheet:
         aliases[label] = f"{first}:{i}"
     if len(group) == 1 and len(group[0].shape) > 1:
         aliases |= {str(i): f"{first}:{i}" for i in range(1, min(group[0].shape[0], 20) + 1)}
-    n_rows = {hdu.shape[0] for hdu in group if len(hdu.shape) == 2}
-    for hdu in (hdu for hdu in hdus if hdu.is_table and hdu.header["NAXIS2"] in n_rows):
-        columns |= {k: c for k, c in hdu.sheet.columns.items() if c.ndim == 1 and k not in columns}
-    return FitsSheet(
-        columns, _units(images), aliases=aliases, hdus=hdus, hdu=group[0], images=images
-    )
+    units = _units(images)
+    # A table beside them may have a row for each spectrum, or for each pixel.
+    sizes = {size for hdu in group for size in hdu.shape[-2:]}
+    for hdu in (hdu for hdu in hdus if hdu.is_table and hdu.header["NAXIS2"] in sizes):
+        added = {k: c for k, c in hdu.sheet.columns.items() if c.ndim == 1 and k not in columns}
+        aliases |= {f"hdu{hdus.index(hdu)}.{name}": name for name in added}
+        columns, units = columns | added, {**hdu.sheet.units, **units}
+    return FitsSheet(columns, units, aliases=aliases, hdus=hdus, hdu=group[0], images=images)
 
 
 def _labels(hdu: Hdu) -> list[str]:

@@ -83,7 +83,6 @@ LAYOUTS = [
     # The same pipeline serves HARPS, HARPS-N and NIRPS.
     Layout(
         "ESPRESSO S2D",
-        "ESPRESSO",
         holds="scidata wavedata_vac_bary",
         columns={
             "flux": "scidata",

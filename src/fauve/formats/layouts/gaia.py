@@ -1,5 +1,6 @@
 """Gaia's mean RVS spectra, from DataLink in any container or from the bulk files, and MATISSE's."""
 
+import math
 import re
 from typing import Any
 
@@ -42,7 +43,7 @@ def noise_correlation(step: float) -> tuple[float, ...]:
     at its own phase. That correlates the noise as a cubic B-spline in units of those pixels,
     which gives 0.80, 0.41 and 0.12 for DR3, just as measured, and 0.23 for 961 samples.
     """
-    if np.isclose(step, _DR3_STEP, rtol=0.01):
+    if math.isclose(step, _DR3_STEP, rel_tol=0.01):
         return _DR3_CORRELATION
     lags = np.arange(step, 2 * _DETECTOR_PIXEL, step) / _DETECTOR_PIXEL
     return tuple(((2 - lags) ** 3 / 4 - np.maximum(1 - lags, 0) ** 3).tolist()) or (0.0,)
@@ -66,7 +67,7 @@ def _is_gaias(sheet: Sheet) -> bool:
     if "wavelength" not in names:
         return sheet.columns["flux"].shape[1:] in ((961,), (2401,))
     wavelength = sheet.numbers("wavelength")[:2]
-    return bool(((wavelength > FIRST / 10 - 0.1) & (wavelength < LAST / 10)).all())
+    return bool(wavelength.min() > FIRST / 10 - 0.1 and wavelength.max() < LAST / 10)
 
 
 def _has(sheet: Sheet, *names: str) -> bool:
@@ -84,9 +85,9 @@ def _sampling_and_source(contents: Contents, sheet: Sheet) -> None:
     first = contents.wavelength if contents.wavelength.ndim == 1 else contents.wavelength[:1][0]
     if len(first := first[np.isfinite(first)]) < 2:
         raise FauveError("the first star has no wavelengths; fetch the file again")
-    if first.min() < 800:
+    if (shortest := min(first[0], first[-1])) < 800:
         raise XpSpectrum
-    contents.unit = "nm" if first.min() < LAST / 10 else "Angstrom"
+    contents.unit = "nm" if shortest < LAST / 10 else "Angstrom"
     steps = np.abs(np.diff(first[:50])) * (10 if contents.unit == "nm" else 1)
     contents.correlation = noise_correlation(max(float(steps.min()), _DR3_STEP / 10))
     if "id" not in contents.origin:

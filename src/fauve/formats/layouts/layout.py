@@ -51,7 +51,10 @@ class Layout:
         for key, start in self.keys.items():
             if not ((value := sheet.fact(key)) and re.match(start, value)):
                 return False
-        return all(map(sheet.locate, self.holds.split())) and self.when(sheet)
+        for address in self.holds.split():
+            if not sheet.locate(address):
+                return False
+        return self.when(sheet)
 
     def resolving_power(self, sheet: Sheet) -> float | None:
         if isinstance(self.resolution, tuple):

@@ -23,6 +23,8 @@ def _pypeit_object(contents: Contents, sheet: Sheet) -> None:
         found = _PYPEIT_OBJECT.match(table)
         return "" if not found else found[0] if found[1] == "SPAT" else table.partition("-")[0]
 
+    if "id" in contents.origin or not sheet.extensions:
+        return
     target = contents.ids or PurePath(sheet.source).name.partition(".fits")[0]
     alone = len(set(map(object_in, sheet.extensions)) - {""}) < 2
     contents.ids = target if alone else f"{target}_{object_in(sheet.fact('EXTNAME'))}"
@@ -162,6 +164,5 @@ LAYOUTS = [
         resolution=45_000,
     ),
     Layout("BeSS", keys={"BSS_VHEL": ""}, medium="air", id_keys=("OBJNAME",), finish=_bess_facts),
-    Layout("iSpec", holds="waveobs flux", unit="nm"),
     _ESPRIT,
 ]

@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import PurePath
 from typing import Any
 
@@ -34,16 +35,20 @@ def _fill_gaps(widths: Any, nominal: float) -> NDArray[np.float64]:
     return widths
 
 
+@lru_cache(maxsize=16)
+def _logarithmic_axis(start: float, step: float, n_pixels: int) -> NDArray[np.float64]:
+    return 10 ** (start + step * np.arange(n_pixels))
+
+
 def _coefficient_axis(sheet: Sheet) -> Any:
-    pixels = np.arange(sheet.shape("image")[-1])
-    return 10 ** (sheet.meta["COEFF0"] + sheet.meta["COEFF1"] * pixels)
+    return _logarithmic_axis(sheet.meta["COEFF0"], sheet.meta["COEFF1"], sheet.shape("image")[-1])
 
 
 def _astra_axis(sheet: Sheet) -> Any:
     """Visits give their wavelengths in the header, and combined spectra in a column."""
     if "wavelength" in sheet.columns:
         return None
-    return 10 ** (sheet.meta["CRVAL"] + sheet.meta["CDELT"] * np.arange(sheet.shape("flux")[-1]))
+    return _logarithmic_axis(sheet.meta["CRVAL"], sheet.meta["CDELT"], sheet.shape("flux")[-1])
 
 
 def _sdss_resolution(sheet: Sheet) -> Any:
@@ -58,13 +63,15 @@ def _sdss_resolution(sheet: Sheet) -> Any:
 
 def _sdss_fibres(contents: Contents, sheet: Sheet) -> None:
     plate, day = sheet.fact("PLATEID") or sheet.fact("FIELDID"), sheet.fact("MJD")
+    if not plate:
+        return
     if len(contents) > 1:
         contents.ids = np.array([f"{plate:0>4}-{day}-{i + 1:04}" for i in range(len(contents))])
         return
     # SDSS-V has no fixed fibres, and keeps the star's number in the table that follows.
     star = sheet.fact("FIBERID") or sheet.look_up("catalogid", 1)
     star = as_text(star[:])[0] if hasattr(star, "shape") else star
-    contents.ids = f"{plate:0>4}-{day}-{star:0>4}" if plate and star else None
+    contents.ids = f"{plate:0>4}-{day}-{star:0>4}" if star else None
     # RA and DEC are those of the plate's centre.
     contents.ra = as_number(sheet.fact("PLUG_RA") or sheet.fact("RAOBJ")) or np.nan
     contents.dec = as_number(sheet.fact("PLUG_DEC") or sheet.fact("DECOBJ")) or np.nan

@@ -5,15 +5,18 @@ from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from functools import lru_cache
+from itertools import chain, islice
 
 from fauve.errors import FauveError
 from fauve.formats.failures import NoSpectrum
-from fauve.formats.names import find_role, split_unit
+from fauve.formats.names import FILE_COLUMNS, find_role, split_unit
 from fauve.formats.text.cells import MISSING
 from fauve.formats.units import angstroms_per
 
 ECSV = b"# %ECSV"
+COMMENT = r"#(?!N/A|[A-Z/0]+[!?])"
+"""What starts one. A spreadsheet's "#N/A" and "#DIV/0!" are cells."""
 
 # The last lines show what a row looks like, since titles and headers come first.
 _SAMPLE = 5
@@ -25,9 +28,9 @@ _HEADER_REACH = 4
 _LINE = re.compile(rb"[^\r\n]+")
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([ed][+-]?\d+)?|\[0\]", re.IGNORECASE)
 _ARRAY = re.compile(r"[\[({]\s*(?:[-+.\d]|nan|null)[^][(){}, ]*[, ][^][(){}]*[])}]", re.IGNORECASE)
+_COMMENT = re.compile(rf"\s*{COMMENT}")
 _WORDED = re.compile(r"[^\W_]")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
-_TOTALS = re.compile(r"\W*((grand )?totals?|sum|mean|average)\b", re.IGNORECASE)
 _COMMENT_MARKS = "#!%;/*\\ \t"
 _FACT = re.compile(
     r"(?:K )?([A-Za-z][\w/ -]{0,30}?)\s*(?:[:=,;\t]|\s\s|\s(?=['\d]))\s*('[^']*'|[^,;\t]*)"
@@ -46,7 +49,6 @@ class Dialect:
         units: of the columns that state one.
         arrays: the columns whose cells hold lists of numbers.
         meta: what lines above the table state, such as "# medium: air", and the first as "title".
-        ends_in_totals: whether the last row is labelled as a total or a mean.
     """
 
     start: int
@@ -56,7 +58,6 @@ class Dialect:
     units: dict[str, str]
     arrays: set[str]
     meta: dict[str, object]
-    ends_in_totals: bool
 
 
 def find_dialect(text: bytes) -> Dialect:
@@ -73,15 +74,14 @@ def find_dialect(text: bytes) -> Dialect:
     sample.append(first)
     headings, labels = _find_header(above, delimiter, len(first))
     filled = [i for row in (*sample, headings) for i, cell in enumerate(row) if cell]
-    names, units = _name_columns(headings, labels, min(max(filled) + 1, len(first)))
+    names, units = _name_columns(tuple(headings), tuple(labels), min(max(filled) + 1, len(first)))
     meta = {"title": "".join(above[:1])} | _facts(above)
     if text.startswith(ECSV):
         units, meta = _ecsv_header(above)
     arrays = {
         name for row in sample for name, cell in zip(names, row, strict=False) if cell == "[0]"
     }
-    point, totals = _find_point(sample, delimiter), bool(_TOTALS.match(last[0]))
-    return Dialect(start, delimiter, point, names, units, arrays, meta, totals)
+    return Dialect(start, delimiter, _find_point(sample, delimiter), names, units, arrays, meta)
 
 
 def _decode(line: bytes) -> str:
@@ -97,12 +97,13 @@ def _lines_from_end(text: bytes) -> Iterator[str]:
 
 
 def _holds_cells(line: str) -> bool:
-    return bool(line.strip(' \t,;|"\x1a')) and not line.lstrip().startswith("#")
+    return bool(line.strip(' \t,;|"\x1a')) and not _COMMENT.match(line)
 
 
+@lru_cache(maxsize=16)
 def _split(line: str, delimiter: str) -> list[str]:
     """Cut a line into cells, with "[0]" in place of each list of numbers."""
-    line = _ARRAY.sub("[0]", line)
+    line = _ARRAY.sub("[0]", line) if "[" in line or "(" in line or "{" in line else line
     if len(line) > _LONGEST_ROW:
         raise FauveError("a line is over the limit of 1 MB outside its lists; check the file")
     if not delimiter:
@@ -131,6 +132,7 @@ def _find_delimiter(lines: list[str]) -> str:
     return ""
 
 
+@lru_cache(maxsize=256)
 def _is_value(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell)) or cell.lower() in MISSING
 
@@ -162,12 +164,12 @@ def _find_first_row(
             return above[:n_above], start, cells
         heading = not numbers and (words >= min(len(judged), 2) or _are_units(cells))
         # Below a header that names the ids, a row of words is more likely data with a slip in it.
-        has_key = is_row and find_role("id", cells) is not None
+        has_key = is_row and bool(find_role("id", cells) or set(cells) & set(FILE_COLUMNS))
         heading &= has_key or not keyed or _are_units(cells)
         if heading and (is_row or not headed):
             keyed |= has_key and len(cells) >= width
             headed, first = headed or (len(cells) >= width and words > 0 and full), None
-        elif is_row and headed and len(cells) >= width and _WORDED.search(line):
+        elif is_row and headed and (keyed or len(cells) >= width) and _WORDED.search(line):
             first = first or here
         above.append(line)
     raise NoSpectrum("the file holds no rows of data; check that it is the right one, and whole")
@@ -209,8 +211,9 @@ def _are_units(cells: list[str]) -> bool:
     return bool(filled) and (known or filled[0] == "K" or all(cell[0] in "([" for cell in filled))
 
 
+@lru_cache(maxsize=16)
 def _name_columns(
-    headings: list[str], labels: list[str], width: int
+    headings: tuple[str, ...], labels: tuple[str, ...], width: int
 ) -> tuple[list[str], dict[str, str]]:
     units: dict[str, str] = {}
     for i in range(width):
@@ -224,10 +227,10 @@ def _name_columns(
 
 def _find_point(sample: list[list[str]], delimiter: str) -> str:
     """Return "," only where commas cannot be grouping thousands."""
-    numbers = [cell for row in sample for cell in row if _NUMBER.fullmatch(cell)]
-    commas = [number for number in numbers if "," in number]
-    if any("." in number for number in numbers):
+    cells = list(chain.from_iterable(sample))
+    if any("." in cell and _NUMBER.fullmatch(cell) for cell in cells):
         return "."
+    commas = [cell for cell in cells if "," in cell and _NUMBER.fullmatch(cell)]
     return "," if delimiter == ";" or not all(map(_THOUSANDS.fullmatch, commas)) else "."
 
 
