@@ -74,7 +74,7 @@ def demo(n: int, seed: int, threads: int | None, page: Path | None, overwrite: b
             seconds += time.perf_counter() - started
             rows = spectra.ids.astype(np.int64)
             indexed = replace(spectra, columns={"index": rows})
-            sample += Sample.of(indexed, results[-1], 0, rows, sample.bar)
+            sample += Sample.of(indexed, results[-1], 0, rows, sample.cutoff)
     result = Result.concatenate(results)
     result = replace(result, attachments=attachments(fitter, sample, {0: 0}, n))
     click.echo(

@@ -21,7 +21,7 @@ from fauve.grid.storage import BUNDLED, load_bundled, load_grid
 from fauve.kernels.parallel import one_blas_thread
 
 
-def read_grid(source: Any = "rvs") -> Grid:
+def read_grid(source: Grid | str | PathLike[str] = "rvs") -> Grid:
     """Open a grid.
 
     Args:

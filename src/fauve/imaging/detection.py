@@ -23,7 +23,7 @@ _BRIGHT = 10
 
 
 class Sky(NamedTuple):
-    """An image taken apart. `excess` is the image less its `background`, or NaN."""
+    """An image and its sky. `excess` is the image less its `background`, or NaN."""
 
     excess: Array
     background: Array

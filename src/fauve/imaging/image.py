@@ -7,13 +7,17 @@ import warnings
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fauve.errors import FauveError
 from fauve.formats.failures import blaming
 from fauve.kernels.jit import Array
+
+if TYPE_CHECKING:
+    from astropy.io.fits import HDUList, Header, ImageHDU
+    from astropy.wcs import WCS
 
 _AIPS_BEAM = re.compile(r"BMAJ\s*=\s*(\S+)\s+BMIN\s*=\s*(\S+)\s+BPA\s*=\s*(\S+)")
 
@@ -33,7 +37,7 @@ class Image:
     """
 
     values: Array
-    wcs: Any = None
+    wcs: WCS | None = None
     beam: tuple[float, float, float] | None = None
     unit: str = ""
 
@@ -66,7 +70,7 @@ def read_image(
         return Image(values, wcs, _in_pixels(beam, wcs) if beam else None, _standard_unit(unit))
 
 
-def _choose_hdu(hdus: Any, wanted: int | str | None) -> Any:
+def _choose_hdu(hdus: HDUList, wanted: int | str | None) -> ImageHDU:
     images = [i for i, hdu in enumerate(hdus) if hdu.is_image and sum(n > 1 for n in hdu.shape) > 1]
     if not images:
         raise FauveError("the file holds no image; check that it is the right one")
@@ -77,7 +81,7 @@ def _choose_hdu(hdus: Any, wanted: int | str | None) -> Any:
     raise FauveError(f"HDU {wanted} is not an image; choose from {choices}")
 
 
-def _take_plane(hdu: Any, sky_axes: list[int], plane: int | None) -> Array:
+def _take_plane(hdu: ImageHDU, sky_axes: list[int], plane: int | None) -> Array:
     sky = [len(hdu.shape) - 1 - axis for axis in reversed(sky_axes)]
     others = [n for axis, n in enumerate(hdu.shape) if axis not in sky]
     n_planes = int(np.prod(others))
@@ -89,7 +93,7 @@ def _take_plane(hdu: Any, sky_axes: list[int], plane: int | None) -> Array:
     return cube[np.unravel_index(plane or 0, others) if others else ()].astype(float)
 
 
-def _stated_beam(hdus: Any, header: Any, plane: int) -> tuple[float, ...] | None:
+def _stated_beam(hdus: HDUList, header: Header, plane: int) -> tuple[float, ...] | None:
     """Return (major, minor, position angle) in degrees, from keywords, CASA's table or AIPS."""
     for cards in (header, hdus[0].header):
         if float(cards.get("BMAJ") or 0) > 0:
@@ -102,7 +106,7 @@ def _stated_beam(hdus: Any, header: Any, plane: int) -> tuple[float, ...] | None
     return tuple(map(float, found[-1])) if found else None
 
 
-def _in_pixels(beam: tuple[float, ...], wcs: Any) -> tuple[float, float, float]:
+def _in_pixels(beam: tuple[float, ...], wcs: WCS) -> tuple[float, float, float]:
     """Carry a beam to the image at the reference point. Imagers keep it the same in all pixels."""
     east_north = wcs.pixel_scale_matrix[[wcs.wcs.lng, wcs.wcs.lat]]
     angle = np.radians(beam[2])

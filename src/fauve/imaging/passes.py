@@ -1,4 +1,4 @@
-"""Fit an image's sources again and again, as their sizes and their neighbours become known."""
+"""Fit an image's sources in several passes, as their sizes and their neighbours become known."""
 
 from dataclasses import replace
 
@@ -11,10 +11,10 @@ from fauve.kernels.jit import Array
 from fauve.models.gaussian.shapes import lecture_shape, pixel_grid
 from fauve.result import Flag, Result
 
-# The first pass finds the sizes, the second the neighbours' light, and the third settles.
+# The first pass finds the sizes, the second the neighbours' light, and the third uses both.
 _PASSES = 3
 
-# A source's stamp may grow this much in a pass, so that a bad fit cannot swallow the image.
+# A source's stamp may grow this much in a pass, so that a bad fit cannot spread over the image.
 _MOST_GROWTH = 1.5
 
 # After the first pass, a source with this share of the threshold has another chance.
@@ -29,16 +29,16 @@ _COMPANION_DISTANCE = 1.5
 
 def fit_at(scene: Scene, places: Array) -> tuple[Result, Array]:
     """Fit one source at each of (n, 2) places. Return the result, and each row's anchor."""
-    result, sources = _settle(scene, _first_guess(scene, places), prune=False)
+    result, sources = _fit_in_passes(scene, _first_guess(scene, places), prune=False)
     return result, sources.anchors
 
 
 def fit_peaks(scene: Scene, peaks: Array) -> tuple[Result, Array]:
     """As `fit_at`, but drop what is not significant, and add companions that made no peak."""
-    result, sources = _settle(scene, _first_guess(scene, peaks), prune=True)
+    result, sources = _fit_in_passes(scene, _first_guess(scene, peaks), prune=True)
     blends = np.flatnonzero(result.flagged(Flag.POOR_FIT) & ~result.flagged(Flag.AT_EDGE))
     if len(blends) and (more := _with_companions(scene, sources, result, blends)):
-        result, sources = _settle(scene, more, prune=True, growth=1)
+        result, sources = _fit_in_passes(scene, more, prune=True, growth=1)
     return result, sources.anchors
 
 
@@ -50,7 +50,7 @@ def _first_guess(scene: Scene, places: Array) -> Sources:
     return Sources(parameters, places, longest)
 
 
-def _settle(
+def _fit_in_passes(
     scene: Scene, sources: Sources, *, prune: bool, growth: float = _MOST_GROWTH
 ) -> tuple[Result, Sources]:
     for done in range(_PASSES):
@@ -86,7 +86,7 @@ def _with_companions(
     companions.anchors[:] = companions.parameters[:, 1:3]
     if not scene.shape:
         companions.parameters[:, 3:5], companions.parameters[:, 5] = result.values[blends, 4:5], 0
-    trial, both = _settle(scene, sources.joined(companions), prune=False, growth=1)
+    trial, both = _fit_in_passes(scene, sources.joined(companions), prune=False, growth=1)
 
     first, second = trial.select(blends), trial.select(slice(n, None))
     before, after = ((fit.chi2 - fit.dof) for fit in (result.select(blends), first))
@@ -106,5 +106,5 @@ def _with_companions(
 
 def _no_sources() -> Result:
     empty = fit_gaussians(np.zeros((3, 3)), 1.0).select([])
-    company = {"group": np.zeros(0, int), "group_size": np.zeros(0, int)}
-    return replace(empty, columns={**empty.columns, **company})
+    grouping = {"group": np.zeros(0, int), "group_size": np.zeros(0, int)}
+    return replace(empty, columns={**empty.columns, **grouping})

@@ -85,8 +85,8 @@ class Scene:
 
         fitted = Result.concatenate(list(map_blocks(fit_batch, work, self.threads)))
         fitted = fitted.select(np.argsort(np.concatenate([b.members.ravel() for b in work])))
-        company = {"group": labels + 1, "group_size": np.bincount(labels)[labels]}
-        return replace(fitted, columns={**fitted.columns, **company})
+        grouping = {"group": labels + 1, "group_size": np.bincount(labels)[labels]}
+        return replace(fitted, columns={**fitted.columns, **grouping})
 
     def _fit_batch(
         self, batch: Batch, residuals: Array, sources: Array, anchors: Array, sigma: Array
@@ -104,7 +104,7 @@ class Scene:
         joined = Constraints(*(_join(array.reshape(sources.shape)) for array in own))
         model = GaussianModel(data, integrate=self.integrate)
         result = Procedure().run(model, _join(start), joined, AXES_NAMES)
-        # A source answers only for its own bounds, not for those of the rest of its group.
+        # A source is flagged only for its own bounds, not for those of the rest of its group.
         at_edge = own.at_bound(_separate(result.values)).any(axis=1)
         result = describe(result, own, batch.side**2, fitted_axes=False)
         result.flags[~at_edge] &= ~Flag.AT_EDGE

@@ -37,7 +37,7 @@ def error_matrix_by_svd(design: Array, precision: Array, fixed: Array) -> Array:
     null = values[:, None] < _SMALLEST_SINGULAR_VALUE
     root = axes / np.where(null | fixed[:, :, None], np.inf, values[:, None] * lengths)
     undetermined = (np.abs(axes) * null).max(axis=2) > _SMALLEST_SINGULAR_VALUE**0.5
-    return _undetermine(root @ root.swapaxes(1, 2), undetermined)
+    return _mark_undetermined(root @ root.swapaxes(1, 2), undetermined)
 
 
 def inflation(curvature: Array, covariance: Array) -> Array:
@@ -66,7 +66,7 @@ def sandwich(errors: Array, scatter: Array, precision: Array) -> Array:
     """Return Equation 16's covariance from error matrices, `gradient_scatter` and the priors."""
     bread = np.where(np.isfinite(errors), errors, 0)
     filling = scatter + precision[:, None] * np.eye(precision.shape[1])
-    return _undetermine(bread @ filling @ bread, np.isinf(np.einsum("njj->nj", errors)))
+    return _mark_undetermined(bread @ filling @ bread, np.isinf(np.einsum("njj->nj", errors)))
 
 
 def fisher_matrix(model: Model, parameters: Array) -> Array:
@@ -85,7 +85,7 @@ def excess_sigmas(ratio: Array, dof: Array) -> Array:
     return (np.cbrt(ratio) - 1 + variance) / np.sqrt(variance)
 
 
-def _undetermine(covariance: Array, undetermined: Array) -> Array:
+def _mark_undetermined(covariance: Array, undetermined: Array) -> Array:
     np.einsum("njj->nj", covariance)[undetermined] = np.inf
     return covariance
 

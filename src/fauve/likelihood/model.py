@@ -65,7 +65,7 @@ class Model(ABC):
         return design @ design.swapaxes(1, 2)
 
     def misfit(self, rows: Array, parameters: Array) -> Array:
-        """Return (k,) chi-square. A model may override this to spare the derivatives."""
+        """Return (k,) chi-square. A model may override this to skip the derivatives."""
         return self.normal_equations(rows, parameters)[:, -1, -1]
 
     def careful(self) -> Model | None:

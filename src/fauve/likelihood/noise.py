@@ -119,7 +119,7 @@ def weigh_counts(design: Array, counts: Array, expected: Array, used: Array) -> 
         if used[p] > 0 and counts[p] > 0:
             deviance += 2 * (mean - counts[p] + counts[p] * np.log(counts[p] / mean))
         elif used[p] > 0:
-            # A slope on the negative side, and not a wall, lets a search slide along a model of 0.
+            # Negative models cost a finite amount, so that a search can follow a model of 0.
             mean = max(abs(mean), _FEWEST_COUNTS)
             deviance += mean + expected[p] ** 2 / mean
         expected[p] = 1 / np.sqrt(mean) if used[p] > 0 else 0.0

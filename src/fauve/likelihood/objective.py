@@ -6,7 +6,7 @@ from fauve.kernels.jit import Array
 from fauve.likelihood.covariance import error_matrix
 from fauve.likelihood.model import Constraints, Model
 
-# SciPy's optimisers cope with a wall, but not with infinity or NaN.
+# SciPy's optimisers cope with a very large value, but not with infinity or NaN.
 _WALL = 1e100
 
 
@@ -75,7 +75,7 @@ class Objective:
         """Return chi-square at (k, n_free) points. If `strict`, it is infinite out of bounds."""
         parameters, outside = self._clip(points)
         chi2 = self._model.misfit(np.full(len(points), self._row), parameters)
-        chi2 = self._complete(chi2, parameters, outside)
+        chi2 = self._with_penalties(chi2, parameters, outside)
         return np.where(outside.any(axis=1) | (chi2 >= _WALL), np.inf, chi2) if strict else chi2
 
     def value(self, point: Array) -> float:
@@ -89,7 +89,7 @@ class Objective:
         _, _, mean, precision = self._constraints
         uphill = (precision * (parameters - mean) - system[:, -1, :-1])[:, self._free]
         gradient = 2 * np.where(outside == 0, uphill * self._scale, outside)
-        chi2 = self._complete(system[:, -1, -1], parameters, outside)
+        chi2 = self._with_penalties(system[:, -1, -1], parameters, outside)
         return float(chi2[0]), np.nan_to_num(gradient[0], posinf=0, neginf=0)
 
     def _clip(self, points: Array) -> tuple[Array, Array]:
@@ -97,7 +97,7 @@ class Objective:
         parameters = np.clip(wanted, self._constraints.lower, self._constraints.upper)
         return parameters, (wanted - parameters)[:, self._free] / self._scale
 
-    def _complete(self, chi2: Array, parameters: Array, outside: Array) -> Array:
+    def _with_penalties(self, chi2: Array, parameters: Array, outside: Array) -> Array:
         """Add the priors and the distance out of bounds, and extend the path."""
         chi2 = np.fmin(chi2 + self._constraints.penalty(parameters), _WALL)
         best = chi2.argmin()

@@ -13,7 +13,7 @@ from fauve.likelihood.model import Constraints, Model, Solution
 _MANY_EVALUATIONS = 15
 _ILL_CONDITIONED = 1e4
 
-# Dampings from which to begin again, where the first bold steps led to a plateau or a ridge.
+# Dampings from which to begin again, where the first undamped steps led to a plateau or a ridge.
 _CAUTIOUS_DAMPINGS = (1.0, 1e4)
 _DEGENERATE = 1e12
 
@@ -65,7 +65,7 @@ def refine(
         better = found.chi2 < solution.chi2[lost] * (1 - careful.stopping.relative)
         solution.update(lost[better], found.select(better))
 
-    # Chi-square is now too flat to judge a step, but the gradient still knows the way. So take
+    # Chi-square is now too flat to judge a step, but the gradient is still accurate. So take
     # single steps for as long as they shrink.
     which = which[solution.converged[which]]
     last = np.full(len(which), np.inf)

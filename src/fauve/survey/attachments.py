@@ -36,19 +36,19 @@ def attachments(
 ) -> dict[str, Array]:
     """Fit the sample again, keeping its models. `first_rows` places each task in the catalogue."""
     n_drawn = min(max(n_rows // _ONE_IN, _FEWEST_DRAWN), N_DRAWN)
-    sample = sample.where(np.isin(sample.claims["task"], list(first_rows))).best(n_drawn)
-    if not len(claims := sample.claims):
+    sample = sample.where(np.isin(sample.candidates["task"], list(first_rows))).best(n_drawn)
+    if not len(candidates := sample.candidates):
         return {}
     stars = _refit(fitter, sample)
-    drawn = lowest(claims, claims["lot"], n_drawn)
-    worst = lowest(claims, -claims["misfit"], N_WORST)
+    drawn = lowest(candidates, candidates["random"], n_drawn)
+    worst = lowest(candidates, -candidates["misfit"], N_WORST)
     others = np.setdiff1d(drawn, worst)
-    distance = np.abs(claims["misfit"][others] - np.median(claims["misfit"][drawn]))
-    shown = np.concatenate([worst, others[lowest(claims[others], distance, N_TYPICAL)]])
+    distance = np.abs(candidates["misfit"][others] - np.median(candidates["misfit"][drawn]))
+    shown = np.concatenate([worst, others[lowest(candidates[others], distance, N_TYPICAL)]])
     examples = {name: _padded([_cut(stars[i], name) for i in shown]) for name in _SHOWN}
     examples |= {
-        "row": np.array([first_rows[task] + row for task, row, *_ in claims[shown].tolist()]),
-        "misfit": claims["misfit"][shown],
+        "row": np.array([first_rows[task] + row for task, row, *_ in candidates[shown].tolist()]),
+        "misfit": candidates["misfit"][shown],
         "worst": np.isin(shown, worst).astype(np.uint8),
     }
     stack = _stack(fitter.grid, [stars[i] for i in drawn])
@@ -56,7 +56,7 @@ def attachments(
 
 
 def _refit(fitter: Fitter, sample: Sample) -> list[dict[str, Any]]:
-    """Return each star's arrays, in the order of the sample's claims."""
+    """Return each star's arrays, in the order of the sample's candidates."""
     quickest = {"profile": False, "keep_path": False, "optimiser": "lm", "steps": None}
     fitter = fitter.replace(keep_model=True, threads=1, **quickest)
     stars = {}

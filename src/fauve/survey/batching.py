@@ -1,7 +1,6 @@
 """Join the spectra of many files for speed, but only where that changes no bit of any fit."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -42,7 +41,7 @@ def _layout(spectra: Spectra, moving: bool) -> Hashable:
     )
 
 
-def _shared(values: Any) -> Hashable:
+def _shared(values: Array | None) -> Hashable:
     """Return what must agree: the values that hold for all spectra, or else only their shape."""
     if values is None:
         return None

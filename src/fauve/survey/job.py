@@ -21,11 +21,11 @@ from fauve.models.spectrum.preparing.unstated import fill_unstated
 from fauve.result import Flag, Result
 from fauve.spectra import Spectra, concatenate
 from fauve.spectra.stacking import join_by_id
-from fauve.survey.ahead import ahead
 from fauve.survey.batching import batches
 from fauve.survey.part import Part
 from fauve.survey.plan import Task
-from fauve.survey.sample import Bar, Sample
+from fauve.survey.prefetch import prefetched
+from fauve.survey.sample import Cutoff, Sample
 
 PART_BYTES = 16 << 20
 """A task on one large file hands over its rows whenever they come to this."""
@@ -36,12 +36,12 @@ class Order(NamedTuple):
 
     Attributes:
         done: how many of its rows an earlier run saved.
-        bar: for the sample, so far.
+        cutoff: what a spectrum must reach to enter the sample, as of now.
     """
 
     task: Task
     done: int
-    bar: Bar
+    cutoff: Cutoff
 
 
 @dataclass(frozen=True)
@@ -72,24 +72,24 @@ class Job:
     def parts(
         self,
         order: Order,
-        tick: Callable[[int], None] = lambda n: None,
+        count_rows: Callable[[int], None] = lambda n: None,
         readers: Executor | None = None,
     ) -> Iterator[Part]:
-        """Yield a task's rows. `tick` hears of each few, and `readers` read ahead."""
+        """Yield a task's rows. `count_rows` is called as rows are fitted; `readers` read ahead."""
         task, first, fitter = order.task, order.done, self.fitter
         _keep_freed_memory()
         failures: list[FileError] = []
         groups = self._grouped(self._chunks(order, failures))
         waiting: list[Part] = []
-        for chunks in ahead(groups, readers) if readers else groups:
+        for chunks in prefetched(groups, readers) if readers else groups:
             row = first + sum(map(len, waiting))
             waiting.append(self._fit(chunks, order, row))
-            tick(len(waiting[-1]))
+            count_rows(len(waiting[-1]))
             if len(task.paths) == 1 and sum(part.n_bytes for part in waiting) >= PART_BYTES:
                 part, waiting = replace(Part.joined(waiting), task=task.number, first=first), []
                 first += len(part)
                 yield part
-        part = Part.joined(waiting or [Part.of(blank(fitter, None))])
+        part = Part.joined(waiting or [Part.of(unfitted_rows(fitter, None))])
         yield replace(part, task=task.number, first=first, last=True, failures=tuple(failures))
 
     def _chunks(self, order: Order, failures: list[FileError]) -> Iterator[Spectra]:
@@ -131,7 +131,7 @@ class Job:
                 result = fitter.fit(spectra, unmatched="ignore")
                 n_outside, outside = _outside(fitter, spectra, result)
             except NoOverlapError as error:
-                result = blank(fitter, spectra)
+                result = unfitted_rows(fitter, spectra)
                 n_outside, outside = len(spectra), f"{spectra.columns['file'][0]}: {error}"
                 if self.has_table:
                     listed = self._table_rows.match(spectra).found
@@ -139,7 +139,7 @@ class Job:
             if "model" in result.arrays and spectra.wavelength is not None:
                 wavelength = np.broadcast_to(spectra.wavelength, spectra.flux.shape)
                 result = replace(result, arrays={"wavelength": wavelength, **result.arrays})
-            sample = Sample.of(spectra, result, order.task.number, first + rows, order.bar)
+            sample = Sample.of(spectra, result, order.task.number, first + rows, order.cutoff)
             part = Part.of(result, sample=sample, n_outside=n_outside, outside=outside)
             parts.append(replace(part, notes=spectra.note_counts()))
             places.append(rows)
@@ -147,7 +147,7 @@ class Job:
 
 
 def _keep_freed_memory() -> None:
-    """Save a tenth of a fast run, which would go on mapping fresh pages for every chunk.
+    """Make malloc reuse its memory. Mapping fresh pages for every chunk is a tenth of a fast run.
 
     glibc reuses blocks up to the size of the largest that was ever freed, to a limit of 32 MB.
     """
@@ -172,7 +172,7 @@ def _outside(fitter: Fitter, spectra: Spectra, result: Result) -> tuple[int, str
     )
 
 
-def blank(fitter: Fitter, spectra: Spectra | None) -> Result:
+def unfitted_rows(fitter: Fitter, spectra: Spectra | None) -> Result:
     """Return flagged rows for spectra that all miss the grid, or with None no rows at all."""
     names = fitter.names(1 if spectra is None else len(spectra.arms))
     values, covariance = np.empty((0, len(names))), np.empty((0, len(names), len(names)))

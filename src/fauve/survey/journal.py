@@ -38,7 +38,7 @@ class Journal:
         self.sample += part.sample
         self.n_rows += len(part)
         if self.folder and not part.path:
-            contending = part.sample.where(self.sample.bar.passed(part.sample.claims))
+            contending = part.sample.where(self.sample.cutoff.passed(part.sample.candidates))
             part = replace(part, sample=contending).saved(self.folder)
         self.parts.setdefault(part.task, []).append(replace(part, sample=Sample()))
 
@@ -60,7 +60,7 @@ class Journal:
         _clear(self.folder, kept)
 
     def discard(self) -> None:
-        """Let the folder go when the journal closes."""
+        """Forget the parts, so that the folder is removed when the journal closes."""
         self.parts = {}
 
 

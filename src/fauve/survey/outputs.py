@@ -13,9 +13,9 @@ from fauve.catalog.heading import Heading, Rows
 from fauve.errors import FileError
 from fauve.fitting.spectra.fitter import Fitter
 from fauve.result import Result
-from fauve.survey.ahead import ahead
 from fauve.survey.attachments import attachments
 from fauve.survey.part import Part, array_shapes
+from fauve.survey.prefetch import prefetched
 from fauve.survey.sample import Sample
 from fauve.survey.side_file import is_sole_owner, side_file, write_arrays
 
@@ -59,7 +59,7 @@ def write(
         if array_shapes(parts):
             side = atomic_output(side_file(output), overwrite=overwrite, scratch=scratch)
             write_arrays(stack.enter_context(side), heading, parts)
-        chunks = ahead(_rows(parts)) if scratch else _rows(parts)
+        chunks = prefetched(_rows(parts)) if scratch else _rows(parts)
         write_chunks(output, heading, chunks, overwrite=overwrite, scratch=scratch)
     if outdated:
         side_file(output).unlink(missing_ok=True)

@@ -14,7 +14,7 @@ from fauve.formats import ReadOptions, count_spectra
 from fauve.formats.containers import kind_of
 from fauve.formats.parquet import row_group_starts
 
-# A task must outweigh the opening of its files and the saving of its part, yet there must be
+# A task must take far longer than opening its files and saving its part, yet there must be
 # enough of them to keep every worker busy to the end.
 LEAST_BYTES, MOST_BYTES = 32 << 20, 256 << 20
 MOST_FILES = 256

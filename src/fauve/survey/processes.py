@@ -48,7 +48,7 @@ def _start(sent: bytes, parent: int) -> None:
     global _job
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent hears Ctrl-C too, and ends them all.
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
-    gc.set_threshold(100_000)  # Spares the imports, as in the command.
+    gc.set_threshold(100_000)  # As in the command: collecting garbage slows the imports.
     _job = pickle.loads(sent)
 
 

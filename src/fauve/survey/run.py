@@ -17,11 +17,12 @@ from fauve.errors import FauveError, FileError, NoOverlapError
 from fauve.fitting.spectra.fitter import Fitter
 from fauve.formats import ReadOptions
 from fauve.formats.sources import Source
+from fauve.grid import Grid
 from fauve.kernels.parallel import one_blas_thread
 from fauve.result import Flag, Result
 from fauve.survey import outputs, workers
 from fauve.survey.identity import check_unchanged, identify, list_inputs, was_just_written
-from fauve.survey.job import Job, Order, blank
+from fauve.survey.job import Job, Order, unfitted_rows
 from fauve.survey.journal import Journal, folder_of, open_journal
 from fauve.survey.part import Part
 from fauve.survey.plan import Task, is_small, plan
@@ -65,7 +66,7 @@ class Summary:
 
 
 def fit_survey(
-    fitter: Any,
+    fitter: Fitter | Grid | Source,
     source: Source | Iterable[Source],
     output: Source | None = None,
     *,
@@ -136,7 +137,7 @@ def _unused_rows(job: Job, parts: list[Part]) -> int:
     return max(n_rows - sum(part.n_listed for part in parts), 0)
 
 
-def _check_fitter(fitter: Any) -> Fitter:
+def _check_fitter(fitter: Fitter | Grid | Source) -> Fitter:
     fitter = fitter if isinstance(fitter, Fitter) else Fitter(fitter)
     fixed, *paired = (
         getattr(fitter.settings, name) or {} for name in ("fixed", "bounds", "priors")
@@ -160,7 +161,7 @@ def _check_reading(reading: Mapping[str, Any]) -> ReadOptions:
 def _journal(
     output: Path | None, tasks: Sequence[Task], manifest: dict[str, Any], overwrite: bool
 ) -> AbstractContextManager[Journal]:
-    """Keep a small run in memory, unless another run may have a claim on its output."""
+    """Keep a small run in memory, unless another run may be writing the same output."""
     if output is None or (is_small(tasks) and not folder_of(output).exists()):
         return nullcontext(Journal())
     cuts = [(task.number, len(task.paths), task.start) for task in tasks]
@@ -174,9 +175,9 @@ def _fit(
     client: workers.Cluster | None,
     progress: Progress,
 ) -> None:
-    """Do the tasks that the journal lacks."""
+    """Do the tasks that are not yet in the journal."""
     left = {task.number: task for task in tasks if not journal.is_done(task.number)}
-    orders = (Order(t, journal.rows_done(t.number), journal.sample.bar) for t in left.values())
+    orders = (Order(t, journal.rows_done(t.number), journal.sample.cutoff) for t in left.values())
     size, size_left = (sum(task.size for task in some) for some in (tasks, left.values()))
     done, total = journal.n_rows, None
     with one_blas_thread(), workers.working(job, list(left.values()), orders, client) as events:
@@ -204,7 +205,7 @@ def _finished(
     if whole and (error := _why_nothing_was_fitted(job, parts, list(failures.values()))):
         journal.discard()
         raise error
-    return parts or [Part.of(blank(job.fitter, None))], tuple(failures.values())
+    return parts or [Part.of(unfitted_rows(job.fitter, None))], tuple(failures.values())
 
 
 def _why_nothing_was_fitted(

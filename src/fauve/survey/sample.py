@@ -1,6 +1,6 @@
 """The few spectra that a run keeps for its report: the worst fits, and a fair draw from all.
 
-A spectrum's claim to a place follows from its own fit, so the order of the work does not matter.
+Whether a spectrum is kept follows from its own fit, so the order of the work does not matter.
 """
 
 from __future__ import annotations
@@ -18,68 +18,72 @@ from fauve.spectra import Spectra
 
 N_DRAWN, N_WORST = 128, 6
 
-CLAIM = np.dtype([("task", "i8"), ("row", "i8"), ("lot", "f8"), ("misfit", "f8")])
+CANDIDATE = np.dtype([("task", "i8"), ("row", "i8"), ("random", "f8"), ("misfit", "f8")])
 """Where a spectrum is, its random number, and its reduced chi-square."""
 
 _ARRAYS = [field.name for field in fields(Spectra) if field.name != "columns"]
 
 
-class Bar(NamedTuple):
+class Cutoff(NamedTuple):
     """What a spectrum must reach to have a chance of being kept."""
 
-    lot: float = np.inf
+    random: float = np.inf
     misfit: float = -np.inf
 
     @staticmethod
-    def set_by(claims: Array) -> Bar:
-        lots, misfits = claims["lot"], -claims["misfit"]
-        return Bar(_nth_least(lots, N_DRAWN), -_nth_least(misfits, N_WORST))
+    def set_by(candidates: Array) -> Cutoff:
+        numbers, misfits = candidates["random"], -candidates["misfit"]
+        return Cutoff(_nth_least(numbers, N_DRAWN), -_nth_least(misfits, N_WORST))
 
-    def passed(self, claims: Array) -> Array:
-        return (claims["lot"] <= self.lot) | (claims["misfit"] >= self.misfit)
+    def passed(self, candidates: Array) -> Array:
+        return (candidates["random"] <= self.random) | (candidates["misfit"] >= self.misfit)
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Blocks of spectra, each with its array of `CLAIM`."""
+    """Blocks of spectra, each with its array of `CANDIDATE`."""
 
     blocks: tuple[tuple[Array, Spectra], ...] = ()
 
     @staticmethod
-    def of(spectra: Spectra, result: Result, task: int, rows: Array, bar: Bar) -> Sample:
-        """Return those of a task's `rows` that pass the bar."""
+    def of(spectra: Spectra, result: Result, task: int, rows: Array, cutoff: Cutoff) -> Sample:
+        """Return those of a task's `rows` that pass the cutoff."""
         fitted = np.flatnonzero(np.isfinite(result.chi2) & (result.dof > 0))
-        claims = np.empty(len(fitted), CLAIM)
-        claims["task"], claims["row"] = task, rows[fitted]
-        claims["lot"] = _lots(result.chi2[fitted], spectra.columns["index"][fitted])
-        claims["misfit"] = result.chi2[fitted] / result.dof[fitted]
-        kept = np.flatnonzero(bar.passed(claims))
-        kept = kept[_best(claims[kept], N_DRAWN)]
-        return Sample(((claims[kept], spectra[fitted[kept]]),) if len(kept) else ())
+        candidates = np.empty(len(fitted), CANDIDATE)
+        candidates["task"], candidates["row"] = task, rows[fitted]
+        candidates["random"] = _random_numbers(
+            result.chi2[fitted], spectra.columns["index"][fitted]
+        )
+        candidates["misfit"] = result.chi2[fitted] / result.dof[fitted]
+        kept = np.flatnonzero(cutoff.passed(candidates))
+        kept = kept[_best(candidates[kept], N_DRAWN)]
+        return Sample(((candidates[kept], spectra[fitted[kept]]),) if len(kept) else ())
 
     @cached_property
-    def claims(self) -> Array:
+    def candidates(self) -> Array:
         # Far faster than `concatenate`, which compares the fields of every block.
-        return np.frombuffer(b"".join(claims.tobytes() for claims, _ in self.blocks), CLAIM)
+        return np.frombuffer(
+            b"".join(candidates.tobytes() for candidates, _ in self.blocks), CANDIDATE
+        )
 
     @property
-    def bar(self) -> Bar:
-        return Bar.set_by(self.claims)
+    def cutoff(self) -> Cutoff:
+        return Cutoff.set_by(self.candidates)
 
     def __add__(self, other: Sample) -> Sample:
         return Sample(self.blocks + other.blocks).best() if other.blocks else self
 
     def best(self, n_drawn: int = N_DRAWN) -> Sample:
-        """Return the worst fits, and the spectra with the lowest lots."""
-        return self.where(_best(self.claims, n_drawn))
+        """Return the worst fits, and the spectra with the lowest random numbers."""
+        return self.where(_best(self.candidates, n_drawn))
 
     def where(self, kept: Array) -> Sample:
-        """Return the spectra for which `kept`, in the order of `claims`, is true."""
-        masks = np.split(kept, np.cumsum([len(claims) for claims, _ in self.blocks]))
+        """Return the spectra for which `kept`, in the order of `candidates`, is true."""
+        masks = np.split(kept, np.cumsum([len(candidates) for candidates, _ in self.blocks]))
         return Sample(
             tuple(
-                (claims, spectra) if mask.all() else (claims[mask], spectra[mask])
-                for (claims, spectra), mask in zip(self.blocks, masks, strict=False)
+                (candidates, spectra) if mask.all() else (candidates[mask], spectra[mask])
+                for (candidates, spectra), mask in zip(self.blocks, masks, strict=False)
                 if mask.any()
             )
         )
@@ -87,8 +91,8 @@ class Sample:
     def to_arrays(self) -> dict[str, Array]:
         """Return plain arrays, to be stored without pickling."""
         arrays: dict[str, Array] = {}
-        for i, (claims, spectra) in enumerate(self.blocks):
-            own = {name: getattr(spectra, name) for name in _ARRAYS} | {"claims": claims}
+        for i, (candidates, spectra) in enumerate(self.blocks):
+            own = {name: getattr(spectra, name) for name in _ARRAYS} | {"candidates": candidates}
             own |= {f"columns/{name}": column for name, column in spectra.columns.items()}
             arrays |= {f"{i}/{name}": np.asarray(a) for name, a in own.items() if a is not None}
         return arrays
@@ -104,10 +108,10 @@ class Sample:
                 own["columns"][column[0]] = array
             else:
                 own[name] = array.item() if name == "medium" else array
-        return Sample(tuple((own.pop("claims"), Spectra(**own)) for own in blocks.values()))
+        return Sample(tuple((own.pop("candidates"), Spectra(**own)) for own in blocks.values()))
 
 
-def _lots(chi2: Array, index: Array) -> Array:
+def _random_numbers(chi2: Array, index: Array) -> Array:
     """Return numbers as good as random, by mixing the bits of each fit as SplitMix64 does."""
     bits = chi2.astype(np.float64).view(np.uint64) + index.astype(np.uint64)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
@@ -119,13 +123,13 @@ def _nth_least(values: Array, n: int) -> float:
     return float(np.partition(values, n - 1)[n - 1]) if len(values) >= n else np.inf
 
 
-def lowest(claims: Array, key: Array, n: int) -> Array:
-    """Return the n claims with the lowest key. The earlier in the inputs wins a tie."""
-    return np.lexsort((claims["row"], claims["task"], key))[:n]
+def lowest(candidates: Array, key: Array, n: int) -> Array:
+    """Return the places of the n lowest keys. The earlier in the inputs wins a tie."""
+    return np.lexsort((candidates["row"], candidates["task"], key))[:n]
 
 
-def _best(claims: Array, n_drawn: int) -> Array:
-    kept = np.zeros(len(claims), bool)
-    kept[lowest(claims, claims["lot"], n_drawn)] = True
-    kept[lowest(claims, -claims["misfit"], N_WORST)] = True
+def _best(candidates: Array, n_drawn: int) -> Array:
+    kept = np.zeros(len(candidates), bool)
+    kept[lowest(candidates, candidates["random"], n_drawn)] = True
+    kept[lowest(candidates, -candidates["misfit"], N_WORST)] = True
     return kept

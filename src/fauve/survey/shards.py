@@ -11,9 +11,9 @@ from fauve.catalog import check_catalog, open_catalog, write_chunks
 from fauve.catalog.heading import Heading, Rows
 from fauve.errors import FauveError, FileError
 from fauve.formats.sources import Source, list_files
-from fauve.survey.ahead import ahead
 from fauve.survey.attachments import combine
 from fauve.survey.outputs import FAILURES_RECORDED
+from fauve.survey.prefetch import prefetched
 from fauve.survey.side_file import SUFFIX
 from fauve.wording import first_few
 
@@ -40,7 +40,7 @@ def merge_shards(
     attached = combine(list(zip(firsts, (h.attachments for h in headings), strict=True)))
     heading = replace(heading, meta=meta, attachments=attached)
     chunks = chain.from_iterable(_counted(*shard) for shard in shards)
-    write_chunks(output, heading, ahead(chunks), overwrite=overwrite)
+    write_chunks(output, heading, prefetched(chunks), overwrite=overwrite)
     return heading
 
 

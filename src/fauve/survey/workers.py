@@ -118,7 +118,7 @@ def _threads(job: Job, n_at_once: int, total: int, events: Events) -> Iterator[W
     room = threading.Semaphore(_PARTS_WAITING)
     with_threads = cache(job.with_threads)
 
-    def tick(n_rows: int) -> None:
+    def count_rows(n_rows: int) -> None:
         if stopping.is_set():
             raise CancelledError
         events.put(n_rows)
@@ -126,7 +126,7 @@ def _threads(job: Job, n_at_once: int, total: int, events: Events) -> Iterator[W
     def work(order: Order) -> list[Part]:
         # A task that is much of the whole run takes as much of the threads.
         threads = max(n_threads // n_at_once, -(-n_threads * order.task.size // total))
-        for part in with_threads(threads).parts(order, tick, readers):
+        for part in with_threads(threads).parts(order, count_rows, readers):
             room.acquire()
             events.put(part)
         return []

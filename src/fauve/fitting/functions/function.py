@@ -19,7 +19,7 @@ from fauve.models.function.curves import CurveModel
 from fauve.models.function.likelihoods import LikelihoodModel
 from fauve.result import Flag, Result
 
-# A block's Jacobians hold about this many values: enough to make light of Python's overheads.
+# A block's Jacobians hold about this many values: enough to make Python's overheads small.
 _BLOCK_VALUES = 400_000
 
 

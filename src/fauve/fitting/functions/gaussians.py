@@ -35,7 +35,7 @@ _LARGEST_BETA = 0.995
 # Counts on no background at all would have infinite weight.
 _FAINTEST_BACKGROUND = 1e-6
 
-# Blocks of small stamps stay in the cache, and those of large ones make light of Python.
+# Blocks of small stamps stay in the cache, and those of large ones hide Python's overheads.
 _BLOCK_STAMPS, _BLOCK_PIXELS = 1200, 1_000_000
 
 

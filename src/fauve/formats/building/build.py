@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fauve.errors import FauveError
 from fauve.formats.building import atlases, labels
@@ -26,9 +27,9 @@ def build_grid(
     *,
     pattern: str | None = None,
     header: Mapping[str, str] | None = None,
-    table: Any = None,
+    table: Source | Mapping[str, ArrayLike] | None = None,
     wavelengths: Source | None = None,
-    range: Any = None,
+    range: tuple[float, float] | None = None,
     resolution: float | None = None,
     fwhm: float | None = None,
     step: float | None = None,
@@ -93,7 +94,7 @@ def build_grid(
     )
 
 
-def _model_files(source: Any, *others: Any) -> list[Path]:
+def _model_files(source: Source | Iterable[Source], *others: object) -> list[Path]:
     """List the files, without the table and the wavelengths, which may lie among them."""
     apart = {Path(other).name: Path(other) for other in others if isinstance(other, str | Path)}
     files = (file for file in list_files(source) if not atlases.COMPANIONS.fullmatch(file.name))
@@ -121,13 +122,15 @@ class _Models:
     reader: ModelReader
     options: ReadOptions
     keys: dict[str, str] | None
-    span: Any
+    span: tuple[float, ...] | None
     step: float | None
-    target: tuple[Any, Any]
+    target: tuple[float | None, float | None]
     medium: str | None = None
     _files: dict[tuple[float, ...], Path] = field(default_factory=dict)
 
-    def chunks(self, files: dict[Path, dict[str, float]], progress: Any) -> Iterator[Array]:
+    def chunks(
+        self, files: dict[Path, dict[str, float]], progress: Callable[[int, int], None]
+    ) -> Iterator[Array]:
         waiting: list[Array] = []
         for done, (path, known) in enumerate(files.items(), 1):
             with blaming(path):

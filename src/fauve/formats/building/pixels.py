@@ -1,7 +1,5 @@
 """Cut, smooth and resample models that each have their own wavelengths, onto one axis."""
 
-from typing import Any
-
 import numpy as np
 
 from fauve.errors import FauveError
@@ -20,7 +18,7 @@ _BINS_PER_PIXEL = 4
 
 
 class Pixels:
-    """The grid's wavelengths, which the first model settles.
+    """The grid's wavelengths, which follow from the first model.
 
     Attributes:
         axis: the wavelengths.
@@ -30,10 +28,10 @@ class Pixels:
     def __init__(
         self,
         first: Array,
-        span: tuple[float, float] | None,
+        span: tuple[float, ...] | None,
         step: float | None,
-        target: tuple[Any, ...],
-        own: tuple[Any, ...],
+        target: tuple[float | None, ...],
+        own: tuple[float | None, ...],
     ) -> None:
         """`target` and `own` are the (resolution, fwhm) to reach, and that the models have."""
         self._span = span
@@ -102,9 +100,16 @@ class Pixels:
         return edges, resampling((edges[1:] + edges[:-1]) / 2, self.axis, self._sigma)
 
 
-def _axis(own: Array, low: float, high: float, step: Any, resolution: Any, fwhm: Any) -> Array:
+def _axis(
+    own: Array,
+    low: float,
+    high: float,
+    step: float | None,
+    resolution: float | None,
+    fwhm: float | None,
+) -> Array:
     if step or fwhm:
-        step = step or fwhm / PIXELS_PER_FWHM
+        step = step or (fwhm or 0) / PIXELS_PER_FWHM
         count = (high - low) / step
     elif resolution:
         count = np.log(high / low) * resolution * PIXELS_PER_FWHM

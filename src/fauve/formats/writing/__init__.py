@@ -11,7 +11,7 @@ import numpy as np
 from fauve.catalog import atomic_output
 from fauve.errors import FauveError, FileError
 from fauve.formats.columns import LAYOUT_VERSION
-from fauve.formats.writing.binary import Rows, write_fits, write_hdf5, write_npz, write_parquet
+from fauve.formats.writing.binary import Arrays, write_fits, write_hdf5, write_npz, write_parquet
 from fauve.formats.writing.gaia_bulk import write_gaia_bulk
 from fauve.spectra import Spectra
 
@@ -71,7 +71,7 @@ def _shared(spectra: Spectra) -> dict[str, Any]:
     return {name: np.asarray(value) for name, value in shared.items()}
 
 
-def _rows(chunks: Iterable[Spectra], shared: dict[str, Any], count: int) -> Iterator[Rows]:
+def _rows(chunks: Iterable[Spectra], shared: dict[str, Any], count: int) -> Iterator[Arrays]:
     written, first = 0, None
     for chunk in filter(len, chunks):
         rows = _per_spectrum(chunk)
@@ -87,7 +87,7 @@ def _rows(chunks: Iterable[Spectra], shared: dict[str, Any], count: int) -> Iter
         raise FauveError(f"the chunks do not hold the {count:,} spectra that were announced")
 
 
-def _per_spectrum(spectra: Spectra) -> Rows:
+def _per_spectrum(spectra: Spectra) -> Arrays:
     rows = {} if spectra.ids is None else {"id": spectra.ids}
     rows |= {name: a for name, a in spectra.columns.items() if name not in ("file", "index", "id")}
     for name, dtype in (("flux", None), ("error", spectra.flux.dtype), ("mask", np.uint8)):

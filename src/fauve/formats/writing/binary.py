@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 from fauve.errors import FauveError
 from fauve.formats.parquet import METADATA_KEY
 
-Rows = dict[str, NDArray[Any]]
+Arrays = dict[str, NDArray[Any]]
 """Arrays with a row for each spectrum of a chunk."""
 
 # The width of a text column is fixed by the first chunk, so it leaves room for longer ids.
@@ -32,7 +32,7 @@ _UNITS = {"wavelength": "Angstrom", "fwhm": "Angstrom"}
 _ROW_GROUP = 2048
 
 
-def write_fits(path: Path, shared: Rows, chunks: Iterator[Rows], count: int) -> None:
+def write_fits(path: Path, shared: Arrays, chunks: Iterator[Arrays], count: int) -> None:
     """Write a table with a row for each spectrum, after an image for each shared array."""
     from astropy.io import fits
 
@@ -71,7 +71,7 @@ def _encoded(values: NDArray[Any], dtype: np.dtype[Any], name: str) -> NDArray[A
     return encoded
 
 
-def write_hdf5(path: Path, shared: Rows, chunks: Iterator[Rows], count: int) -> None:
+def write_hdf5(path: Path, shared: Arrays, chunks: Iterator[Arrays], count: int) -> None:
     """Write a dataset for each array, and an attribute for each single value."""
     import h5py
 
@@ -87,7 +87,7 @@ def write_hdf5(path: Path, shared: Rows, chunks: Iterator[Rows], count: int) -> 
             start += len(rows["flux"])
 
 
-def write_parquet(path: Path, shared: Rows, chunks: Iterator[Rows], count: int) -> None:
+def write_parquet(path: Path, shared: Arrays, chunks: Iterator[Arrays], count: int) -> None:
     """Write a list column for each array, with what is shared as JSON in the metadata."""
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -110,7 +110,7 @@ def write_parquet(path: Path, shared: Rows, chunks: Iterator[Rows], count: int) 
             writer.write_table(table.cast(schema), _ROW_GROUP)
 
 
-def write_npz(path: Path, shared: Rows, chunks: Iterator[Rows], count: int) -> None:
+def write_npz(path: Path, shared: Arrays, chunks: Iterator[Arrays], count: int) -> None:
     """Write an uncompressed archive. Arrays must follow one another, so they wait on disk."""
     with ExitStack() as stack:
         waiting: dict[str, tuple[IO[bytes], NDArray[Any]]] = {}

@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 
 from fauve.errors import FauveError
 from fauve.formats.layouts import gaia
-from fauve.formats.writing.binary import Rows
+from fauve.formats.writing.binary import Arrays
 
 _TRANSITS = ("combined_transits", "combined_ccds", "deblended_ccds")
 
 
-def write_gaia_bulk(path: Path, shared: Rows, chunks: Iterator[Rows], count: int) -> None:
+def write_gaia_bulk(path: Path, shared: Arrays, chunks: Iterator[Arrays], count: int) -> None:
     wavelength = shared.get("wavelength", np.zeros(1))
     on_sampling = np.allclose(wavelength, gaia.sampling(len(wavelength)), rtol=1e-7)
     if not on_sampling or shared.get("medium") != "vacuum":
@@ -37,7 +37,7 @@ def write_gaia_bulk(path: Path, shared: Rows, chunks: Iterator[Rows], count: int
             writer.writerows(zip(*map(_cells, columns.values()), strict=True))
 
 
-def _columns(rows: Rows) -> Rows:
+def _columns(rows: Arrays) -> Arrays:
     if "error" not in rows:
         raise FauveError("Gaia's bulk layout needs errors; give the spectra some")
     zeros = np.zeros(len(rows["id"]), np.int64)
@@ -47,7 +47,7 @@ def _columns(rows: Rows) -> Rows:
     return columns | {name: a for name, a in rows.items() if a.ndim == 1 and name != "id"}
 
 
-def _header(columns: Rows) -> str:
+def _header(columns: Arrays) -> str:
     # Without a stated frame, they would be taken to be at rest, as Gaia's own are.
     lines = ["%ECSV 1.0", "---", "delimiter: ','", "meta: {specsys: BARYCENT}", "datatype:"]
     for name, values in columns.items():

@@ -40,7 +40,7 @@ def _guess(
     for i in range(len(start)):
         background = _subtract_border(stamps.values[i], stamps.weights[i], border, excess)
         _smooth(margined, width, smooth)
-        sign = _turn_up(smooth, smooth.view(np.int32), excess)
+        sign = _invert_if_dip(smooth, smooth.view(np.int32), excess)
         peak, area = _find_peak(smooth, smooth.view(np.int32), stamps.weights[i])
         variance = max(area / _HALF_MAXIMUM_AREA - _BOX_VARIANCE, _LEAST_VARIANCE)
         found = start[i]
@@ -55,7 +55,7 @@ def _guess(
 
 @step
 def _subtract_border(values: Array, weights: Array, border: Array, excess: Array) -> f32:
-    """Store the values less the border's mean, with noisy pixels played down. Return that mean."""
+    """Store the values less the border's mean, noisy pixels down-weighted. Return that mean."""
     total = total_weight = f32(0)
     for p in range(len(values)):
         weight = border[p] * weights[p] * weights[p]
@@ -78,7 +78,7 @@ def _smooth(margined: Array, width: int, out: Array) -> None:
 
 
 @step
-def _turn_up(smooth: Array, bits: Array, excess: Array) -> int:
+def _invert_if_dip(smooth: Array, bits: Array, excess: Array) -> int:
     """Turn a stamp over if its dip is twice as deep as its peak is high. Return the sign."""
     highest = deepest = np.int32(0)
     for p in range(len(bits)):

@@ -9,11 +9,11 @@ Item = TypeVar("Item")
 _END: Any = object()
 
 
-def ahead(items: Iterable[Item], threads: Executor | None = None) -> Iterator[Item]:
+def prefetched(items: Iterable[Item], threads: Executor | None = None) -> Iterator[Item]:
     """Yield the items, while one of `threads`, or else a new thread, fetches the next one."""
     if threads is None:
-        with ThreadPoolExecutor(1, thread_name_prefix="fauve-ahead") as thread:
-            yield from ahead(items, thread)
+        with ThreadPoolExecutor(1, thread_name_prefix="fauve-prefetch") as thread:
+            yield from prefetched(items, thread)
         return
     remaining = iter(items)
     coming = threads.submit(next, remaining, _END)
