@@ -5,11 +5,14 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import fauve
 from fauve.errors import FileError
+from fauve.formats import iter_spectra
 from fauve.survey import outputs
 from fauve.survey.journal import folder_of
 
@@ -169,3 +172,20 @@ def test_two_runs_cannot_write_one_output(fitter, survey, tmp_path, assert_undis
     fauve.fit_survey(fitter, survey, tmp_path / "a.fits", progress=intrude)
     assert len(refusals) == 2
     assert_undisturbed(tmp_path / "a.fits")
+
+
+def test_a_run_of_spectra_with_remarks_and_an_instrument_resumes(fitter, tmp_path, monkeypatch):
+    def read(path, *given, **options):
+        for chunk in iter_spectra(path, *given, **options):
+            instrument = "gaia" if int(chunk.ids[0]) % 2 else None
+            yield replace(chunk, notes=["came from afar"], instrument=instrument)
+
+    monkeypatch.setattr("fauve.survey.plan.MOST_FILES", 2)
+    monkeypatch.setattr("fauve.survey.job.iter_spectra", read)
+    files = fauve.Simulation(fitter.grid).write(tmp_path / "in.h5", 6, per_file=1)
+    with pytest.raises(KeyboardInterrupt):
+        fauve.fit_survey(fitter, files, tmp_path / "a.fits", progress=stop_after(1))
+    resumed, whole = (fauve.fit_survey(fitter, files, path) for path in (tmp_path / "a.fits", None))
+    assert resumed.n_resumed > 0 and resumed.notes == whole.notes == {"came from afar": 6}
+    attached = fauve.read_catalog(tmp_path / "a.fits").attachments
+    np.testing.assert_equal(attached, whole.result.attachments)

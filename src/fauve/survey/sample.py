@@ -21,7 +21,7 @@ N_DRAWN, N_WORST = 128, 6
 CANDIDATE = np.dtype([("task", "i8"), ("row", "i8"), ("random", "f8"), ("misfit", "f8")])
 """Where a spectrum is, its random number, and its reduced chi-square."""
 
-_ARRAYS = [field.name for field in fields(Spectra) if field.name != "columns"]
+_ARRAYS = [field.name for field in fields(Spectra) if field.name not in ("columns", "notes")]
 
 
 class Cutoff(NamedTuple):
@@ -93,6 +93,8 @@ class Sample:
         arrays: dict[str, Array] = {}
         for i, (candidates, spectra) in enumerate(self.blocks):
             own = {name: getattr(spectra, name) for name in _ARRAYS} | {"candidates": candidates}
+            if np.ndim(spectra.instrument):
+                own["instrument"] = [name or "" for name in spectra.instrument]
             own |= {f"columns/{name}": column for name, column in spectra.columns.items()}
             arrays |= {f"{i}/{name}": np.asarray(a) for name, a in own.items() if a is not None}
         return arrays
@@ -106,8 +108,10 @@ class Sample:
             own = blocks.setdefault(block, {"columns": {}})
             if column:
                 own["columns"][column[0]] = array
+            elif name == "instrument" and array.ndim:
+                own[name] = np.array([text or None for text in array.tolist()], object)
             else:
-                own[name] = array.item() if name == "medium" else array
+                own[name] = array.item() if name in ("medium", "instrument") else array
         return Sample(tuple((own.pop("candidates"), Spectra(**own)) for own in blocks.values()))
 
 
