@@ -80,6 +80,7 @@ def test_more_stars_than_anyone_can_keep_are_refused_at_once(tmp_path):
     simulation = fauve.Simulation("rvs-raw")
     for attempt, limit in [
         (lambda: simulation.spectra(10**12), "10,405,827"),
+        (lambda: simulation.chunks(10**12), "1,000,000,000"),
         (lambda: simulation.write(tmp_path / "a.h5", 1e12), "1,000,000,000"),
         (lambda: simulation.write(tmp_path / "a.h5", 10**9, per_file=1), "1,000,000"),
     ]:

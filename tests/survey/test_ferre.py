@@ -277,6 +277,15 @@ def test_a_range_of_objects_can_be_chosen(job):
     assert job.fauve(ONLY_OBJECT="3 5")["opf"][:, 0].tolist() == [2, 3, 4]
 
 
+def test_spectra_beyond_the_end_of_the_ipf_are_not_dropped_unsaid(job):
+    def spare(**keys):
+        return [n for n in run_ferre(job.control(**keys), overwrite=True).notes if "PFILE" in n]
+
+    assert not spare() and not spare(NOBJ=5)
+    job.save_points(job.truth[1:])
+    assert "a.frd: only the first 23 rows were used" in spare()[0]
+
+
 def test_a_spectrum_with_no_data_fails_alone(job):
     flux = models(job.truth) + job.noise
     flux[0, 7], flux[1] = np.nan, 0

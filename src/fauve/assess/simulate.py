@@ -96,6 +96,7 @@ class Simulation:
 
     def chunks(self, stop: int, start: int = 0, size: int | None = None) -> Iterator[Spectra]:
         """Yield the same stars, at most `size` at a time."""
+        check_count("n", stop - start, 0, _MOST_STARS)
         size = size or _BLOCK * self._blocks_at_once * min(self._fitter.threads, _MOST_THREADS)
         return (self.spectra(min(row + size, stop), row) for row in range(start, stop, size))
 

@@ -24,8 +24,13 @@ def list_files(sources: Source | Iterable[Source]) -> list[Path]:
         raise FauveError("no files were given; give a file, a folder or a pattern")
     real_folder, files = cache(os.path.realpath), dict[tuple[str, str], Path]()
     for file in (file for source in given for file in _expand(Path(source).expanduser())):
-        folder, name = os.path.split(os.path.realpath(file) if file.is_symlink() else file)
-        files.setdefault((real_folder(folder), name), file)
+        real = os.path.realpath(file) if (is_link := file.is_symlink()) else file
+        # Links that only lead to one another stand for no file.
+        if not (is_link and Path(real).is_symlink()):
+            folder, name = os.path.split(real)
+            files.setdefault((real_folder(folder), name), file)
+    if not files:
+        raise FileError(given[0], "this holds only links that lead to themselves; check the path")
     return list(files.values())
 
 
@@ -40,13 +45,9 @@ def _expand(path: Path) -> list[Path]:
     found = (
         file for match in matches for file in (_in_folder(match) if match.is_dir() else [match])
     )
-    if not (files := [file for file in found if not _leads_to_itself(file)]):
+    if not (files := list(found)):
         raise FileError(path, f"{cause}; check the path")
     return files
-
-
-def _leads_to_itself(path: Path) -> bool:
-    return path.is_symlink() and Path(os.path.realpath(path)).is_symlink()
 
 
 def _matches(pattern: str) -> Iterator[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -88,6 +89,7 @@ class Inputs:
             raise FauveError(f"ONLY_OBJECT leaves none of the {len(self._ids):,} objects; mend it")
         self._files = self._per_object_files()
         self._shared = self._read_shared()
+        self._longer: list[Path] = []
 
     def _own_width(self) -> int:
         width, held = self._control.integer("NLAMBDA"), self._control.files["WFILE"].stat().st_size
@@ -120,8 +122,18 @@ class Inputs:
         files = {k: (paths[k], w) for k, w in widths.items() if k in paths and k not in self._files}
         return next(read_together(files, 1))[1]
 
+    def notes(self) -> list[str]:
+        """Name the files that had rows to spare, once all the batches have been read."""
+        if self._rows.stop < len(self._ids):
+            return []
+        return [
+            f"{path}: only the first {len(self._ids):,} rows were used, since PFILE has no more; "
+            "check that no line of PFILE is missing"
+            for path in self._longer
+        ]
+
     def batches(self) -> Iterator[Batch]:
-        for rows, arrays in read_together(self._files, self._rows.stop):
+        for rows, arrays in read_together(self._files, self._rows.stop, self._longer):
             if (skipped := max(self._rows.start - rows.start, 0)) < rows.stop - rows.start:
                 kept = {key: array[skipped:] for key, array in arrays.items()}
                 yield self._batch(slice(rows.start + skipped, rows.stop), self._shared | kept)

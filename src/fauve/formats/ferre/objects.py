@@ -51,9 +51,12 @@ def first_width(path: Path) -> int:
 
 
 def read_together(
-    files: Mapping[str, tuple[Path, int]], n_objects: int
+    files: Mapping[str, tuple[Path, int]], n_objects: int, longer: list[Path] | None = None
 ) -> Iterator[tuple[slice, dict[str, NDArray[np.float64]]]]:
-    """Yield chunks of the same rows from files, each given with the width of its rows."""
+    """Yield chunks of the same rows from files, each given with the width of its rows.
+
+    At the end, the files that have further rows are added to `longer`.
+    """
     size = max(_CHUNK_PIXELS // max((width for _, width in files.values()), default=1 << 13), 1)
     with ExitStack() as stack:
         readers = {}
@@ -66,6 +69,8 @@ def read_together(
                 with blaming(path):
                     arrays[name] = readers[name].read(rows.stop - start, width)
             yield rows, arrays
+        if longer is not None:
+            longer += [files[name][0] for name, reader in readers.items() if reader.has_more()]
 
 
 def frd_sheets(path: Path) -> Iterator[Sheet]:

@@ -1,5 +1,6 @@
 """Rows of numbers as Fortran reads and writes them."""
 
+from itertools import chain
 from typing import IO, Any
 
 import numpy as np
@@ -30,6 +31,10 @@ class RowReader:
         """Return the number of values on the next line."""
         line = self._text[self._at :].lstrip().partition(b"\n")[0]
         return len(line.replace(b",", b" ").split())
+
+    def has_more(self) -> bool:
+        """Tell whether anything is left unread. Nothing more can be read afterwards."""
+        return any(text.strip() for text in chain([self._text[self._at :]], self._blocks))
 
     def read(self, n_rows: int, width: int) -> NDArray[np.float64]:
         rows, done = np.empty((n_rows, width)), 0

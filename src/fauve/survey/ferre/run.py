@@ -32,7 +32,7 @@ class FerreRun:
         n_objects: how many lines each output has.
         result: the fits, with the flags that FERRE's files have no room for, or None if NOV = 0.
         outputs: the files that were written.
-        notes: a line for each group of keys that was not honoured.
+        notes: a line for each group of keys not honoured, and each file with rows to spare.
     """
 
     n_objects: int
@@ -78,7 +78,7 @@ def run_ferre(
                 _interpolate(fitter, batch, files["OFFILE"])
             progress(done := done + len(batch.spectra), inputs.n_objects)
     result = Result.concatenate(results) if results else None
-    return FerreRun(done, result, list(outputs.values()), control.notes)
+    return FerreRun(done, result, list(outputs.values()), control.notes + inputs.notes())
 
 
 def _continuum(control: Control, inputs: Inputs) -> int | None:
