@@ -88,7 +88,7 @@ def with_few_references(count, draws):
     return 1.4826 * np.median(np.abs(np.vstack(misses)), axis=0)
 
 
-def other_instrument(name):
+def other_instrument(name, **settings):
     """Return the default fit of the labelled stars, their labels, and the labels' errors."""
     spectra = fauve.read_spectra(DATA / "spectra" / name)
     table = fauve.read_table(DATA / "spectra" / f"{name}_labels.csv")
@@ -97,7 +97,7 @@ def other_instrument(name):
     errors = columns(table, "{}_error")[rows] if "teff_error" in table else 0
     return (
         spectra[match.found],
-        fauve.fit("rvs", spectra[match.found]),
+        fauve.fit("rvs", spectra[match.found], **settings),
         columns(table)[rows],
         errors,
     )
@@ -106,7 +106,7 @@ def other_instrument(name):
 @cache
 def lamost():
     """Return what `other_instrument` does, and which stars are above S/N 40 in the window."""
-    spectra, result, labels, errors = other_instrument("lamost")
+    spectra, result, labels, errors = other_instrument("lamost", vsini=False)
     window = (spectra.wavelength > 8442) & (spectra.wavelength < 8722)
     bright = np.nanmedian((spectra.flux / spectra.error)[:, window], axis=1) > 40
     return spectra, result, labels, errors, bright
@@ -208,7 +208,7 @@ def main():
     for factor in 0.5, 0.7, 0.8, 1, 1.2, 1.4, 2:
         sky = replace(NIGHT_SKY, residue=factor * NIGHT_SKY.residue)
         seen = replace(spectra, instrument=fauve.Instrument(sky=sky))
-        scatters.append(score(fauve.fit("rvs", seen), labels, bright)[0])
+        scatters.append(score(fauve.fit("rvs", seen, vsini=False), labels, bright)[0])
     show("LAMOST: least scatter, at half to twice the airglow", triple(np.min(scatters, axis=0)))
     show("LAMOST: greatest", triple(np.max(scatters, axis=0)))
     misses = (result.values[:, :3] - labels)[bright]

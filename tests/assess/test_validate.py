@@ -40,7 +40,7 @@ def test_each_star_is_in_one_range_of_snr_and_one_region(honest):
     ratio = honest.statistics("mh", faint).scatter / honest.statistics("mh", bright).scatter
     assert ratio == pytest.approx(2, rel=0.15)
     table = honest.to_dict()
-    assert len(table["bias"]) == 4 * len(honest.groups) and table["group"][0] == "all"
+    assert len(table["bias"]) == 5 * len(honest.groups) and table["group"][0] == "all"
 
 
 def test_a_coarse_method_is_found_inefficient(grid):

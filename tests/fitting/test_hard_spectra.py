@@ -55,7 +55,7 @@ def test_too_few_pixels_give_a_flag_and_no_false_precision(fitter, spectra, n_us
     mask[0, n_usable:] = True
     result = fitter.fit(replace(spectra[[0, 0]], mask=mask, error=error))
     assert result.flagged(Flag.TOO_FEW_PIXELS).tolist() == [True, False]
-    assert not (result.errors[0] < 3 * result.errors[1]).any()
+    assert not (result.errors[0, :4] < 3 * result.errors[1, :4]).any()
 
 
 @pytest.mark.parametrize("how", ["scattered", "one run"])
@@ -97,9 +97,8 @@ def test_a_star_on_a_tilted_continuum_shows_no_trend_with_noise(rng, snr):
     truth = np.tile([5400, 3.1, -0.2, 25], (1000, 1))
     flux = toys.star(truth[:1, :3], rv=25) * np.linspace(0.7, 1.3, 501)
     result = fauve.fit(GRID, toys.observe(rng, np.repeat(flux, 1000, axis=0), snr))
-    assert (
-        np.abs(np.mean(result.values - truth, axis=0)) < 0.15 * np.median(result.errors, axis=0)
-    ).all()
+    bias = np.mean(result.values[:, :4] - truth, axis=0)
+    assert (np.abs(bias) < 0.15 * np.median(result.errors[:, :4], axis=0)).all()
 
 
 @pytest.mark.parametrize("grid", ["rvs", "rvs-raw"])

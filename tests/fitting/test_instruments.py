@@ -27,14 +27,14 @@ def test_arms_share_parameters_but_not_continua(rng, truth):
     arms = arm(rng, truth, BLUE, 0.7, 1e3 * np.linspace(1, 2, 200)), arm(rng, truth, RED, 1.2, 1e-3)
     result = fauve.fit(GRID, fauve.join_arms(arms))
     toys.assert_calibrated(result, truth)
-    assert (np.median(result.errors / fauve.fit(GRID, arms[0]).errors, axis=0) < 0.97).all()
+    assert (np.median(result.errors / fauve.fit(GRID, arms[0]).errors, axis=0)[:4] < 0.97).all()
 
 
 def test_exposures_may_each_have_a_velocity(rng, truth):
     later = truth + [0, 0, 0, 150]
     exposures = [arm(rng, when, toys.WAVELENGTH, 0.7) for when in (truth, later)]
     result = fauve.fit(GRID, fauve.join_arms(exposures), rv_per_arm=True)
-    assert result.names[3:] == ("rv_1", "rv_2")
+    assert result.names[3:] == ("rv_1", "rv_2", "vsini")
     toys.assert_calibrated(result, np.c_[truth, later[:, 3]])
 
 
@@ -91,7 +91,7 @@ def test_one_scale_is_reported_for_calibrated_flux(rng, truth):
     gain = 3e-22 * brightness(truth)
     arms = [arm(rng, truth, wavelength, 0.9) for wavelength in (BLUE, RED)]
     arms = [replace(a, flux=a.flux * gain, error=a.error * gain) for a in arms]
-    result = fauve.fit(grid, fauve.join_arms(arms), continuum="scale")
+    result = fauve.fit(grid, fauve.join_arms(arms), continuum="scale", vsini=False)
     assert result.names[-1] == "scale"
     toys.assert_calibrated(result, np.c_[truth, np.full(400, 3e-22)])
 

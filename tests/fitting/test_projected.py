@@ -41,7 +41,7 @@ def test_a_velocity_a_continuum_and_cosmic_rays_are_dealt_with(method, rng):
     spectra = toy.observe(toy.flux(truth[:, :3], truth[:, 3]) * continuum, 0.05 * continuum)
     spectra.flux[np.arange(400), rng.integers(20, 380, 400)] += 2.5 * continuum.mean()
     result = toy.fit(spectra, method, **DEFAULTS)
-    assert result.names == (*toy.NAMES, "rv")
+    assert result.names[:4] == (*toy.NAMES, "rv")
     assert_honest(result, truth, method)
     assert np.median(result.columns["n_rejected"]) == 1
     assert np.median(result.chi2 / result.dof) == pytest.approx(1, abs=0.15)

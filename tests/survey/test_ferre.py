@@ -344,5 +344,5 @@ def test_the_apogee_star_is_near_its_pipeline_values(data, kind):
     # The sample grid fixes the carbon, nitrogen and alpha abundances that the pipeline fitted.
     grid = read_grid(data / "grids" / "ferre" / "apogee-dr17-mgiant-sparse.hdr")
     result = fit(grid, data / "formats" / "apogee" / f"{kind}*")
-    misses = result.values[0] - [0.0, 1.08, 3788, 0]
+    misses = result.values[0, :4] - [0.0, 1.08, 3788, 0]
     assert (np.abs(misses) < [0.25, 0.3, 100, 1]).all()

@@ -78,7 +78,7 @@ def demo(n: int, seed: int, threads: int | None, page: Path | None, overwrite: b
     result = Result.concatenate(results)
     result = replace(result, attachments=attachments(fitter, sample, {0: 0}, n))
     click.echo(
-        f"Fitted, with velocity, continuum and outliers, in {seconds:.2f} s: "
+        f"Fitted, with velocity, line width, continuum and outliers, in {seconds:.2f} s: "
         f"{n / seconds:,.0f} a second on {count(fitter.threads, 'thread', 'threads')}.\n"
     )
     click.echo(_comparison(result))
@@ -101,6 +101,8 @@ def _comparison(result: Result) -> str:
 
     rows = [["", "bias", "rms miss", "rms error", "in 1 sigma", "in 2 sigma"]]
     for name, values, errors in zip(result.names, result.values.T, result.errors.T, strict=True):
+        if f"true_{name}" not in result.source:
+            continue
         miss = values - result.source[f"true_{name}"]
         sizes = np.nanmean(miss), np.nanmean(miss**2) ** 0.5, np.nanmean(errors**2) ** 0.5
         decimals = 1 if sizes[1] > 10 else 3

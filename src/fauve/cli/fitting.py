@@ -72,7 +72,12 @@ _OPTIONS: dict[str, tuple[str, str, dict[str, Any]]] = {
         {"callback": parser(pair), "metavar": "LOW,HIGH"},
     ),
     "rv_per_arm": ("--rv-per-arm", "Give each arm or exposure its own velocity.", _FLAG),
-    "vsini": ("--vsini", "Fit the projected rotation.", _FLAG),
+    "vsini": (
+        "--vsini/--no-vsini",
+        "Fit the projected rotation, trusting the stated resolution, or leave it out. "
+        "[default: fit it along with a velocity, and doubt the resolution]",
+        {},
+    ),
     "broadening": ("--broadening", "Fit a further Gaussian broadening.", _FLAG),
     "robust": ("--robust/--no-robust", "Reject outlying pixels. [default: yes]", {}),
     "exclude": (

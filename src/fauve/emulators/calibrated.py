@@ -33,6 +33,7 @@ class Calibrated(Synthetic):
             max(self.span[0], self._learnt_axis[0]),
             min(self.span[1], self._learnt_axis[-1]),
         )
+        self._n_kinds = len(learnt.nuisance) if learnt.nuisance.ndim == 3 else 1
         self.labels = tuple(
             replace(label, prior=(mean, sigma)) if np.isfinite(sigma) else label
             for label, mean, sigma in zip(self.labels, *learnt.prior, strict=True)
@@ -45,23 +46,38 @@ class Calibrated(Synthetic):
     def resample(self, axis: Array, width: Array) -> Resampled:
         own, learnt = self.grid.factors, self._learnt
         plain = smoothed(own.components, self.axis, self._width, axis, width)
-        correction, vectors = (
+        nuisance = np.reshape(learnt.nuisance, (self._n_kinds, *learnt.nuisance.shape[-2:]))
+        local = (
+            np.zeros(nuisance.shape[::2]) if learnt.local_scatter is None else learnt.local_scatter
+        )
+        correction, variance, *vectors = (
             smoothed(rows, self._learnt_axis, learnt.line_width, axis, width)
-            for rows in (learnt.correction, learnt.nuisance)
+            for rows in (learnt.correction, np.square(local, dtype=np.float32), *nuisance)
         )
         # Data that are coarser than the reference stars average some of the scatter away.
         sharpest = self.line_width(axis).mean()
-        scatter = float(learnt.scatter * np.sqrt(sharpest / width.mean() if sharpest else 1))
+        share = float(sharpest / width.mean() if sharpest else 1)
+        scatter, variance = float(learnt.scatter * share**0.5), np.maximum(share * variance, 0)
+        if self._n_kinds > 1:
+            vectors.append(_typical(vectors))
+            variance = np.vstack([variance, np.median(variance, axis=0)])
         both = np.hstack([own.coefficients, learnt.weights]), np.vstack([plain, correction])
         factors = self._factors(*both, max(self.grid.tolerance, scatter / 5))
-        return Resampled(factors, vectors, scatter)
+        return Resampled(factors, np.array(vectors), scatter, variance)
+
+    def kinds(self, points: Array) -> Array:
+        if self._learnt.kinds is None:
+            return super().kinds(points)
+        return self._learnt.kinds[self.grid.layout.nearest(points)].astype(int)
 
     def own_error(self, points: Array, amplitudes: Array, foreign: bool) -> OwnError:
         neighbours = np.exp(self._log_neighbours(points)[:, 0, 0].astype(float))
         strangeness = np.sum(amplitudes**2, axis=1) / max(amplitudes.shape[1], 1)
         excess = excess_variance(self._learnt, neighbours, strangeness)
-        # Cross-validation cannot see how instruments differ, which is taken to cost as much again.
-        floor = excess[:, None] * np.eye(len(self.labels)) + self._learnt.floor * (1 + foreign)
+        d, added = len(self.labels), self._learnt.foreign_floor
+        floor = np.broadcast_to(self._learnt.floor, (self._n_kinds, d, d))[self.kinds(points)]
+        # Where it has not been measured, another instrument is taken to cost as much again.
+        floor = floor + foreign * (floor if added is None else added) + excess[:, None] * np.eye(d)
         flags = np.where(neighbours < FEWEST_NEIGHBOURS, int(Flag.OUTSIDE_CALIBRATION), 0)
         flags[strangeness > self._learnt.strangest] |= Flag.POOR_FIT
         return OwnError(floor, flags, {"neighbours": neighbours, "strangeness": strangeness})
@@ -89,6 +105,13 @@ class Calibrated(Synthetic):
     def sharpened(self, width: float) -> Emulator:
         is_sharper = width < (1 - SAME_WIDTH) * self._learnt.line_width.max()
         return _deconvolved(self, width) if is_sharper else self
+
+
+def _typical(kinds: list[Array]) -> Array:
+    """Return the principal components of all the kinds' vectors, at the size of a usual kind's."""
+    sizes = np.linalg.norm(kinds, axis=(1, 2), keepdims=True) + np.float32(1e-30)
+    rows = np.vstack(kinds / sizes) * np.median(sizes) / len(kinds) ** 0.5
+    return np.linalg.eigh(rows @ rows.T).eigenvectors.T[::-1][: len(kinds[0])] @ rows
 
 
 @lru_cache(maxsize=2)

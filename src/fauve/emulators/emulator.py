@@ -16,13 +16,16 @@ class Resampled(NamedTuple):
 
     Attributes:
         factors: of the nodes' models. The grid's layout interpolates their coefficients.
-        vectors: (a, p) the likeliest errors of the models, each one sigma in size.
-        scatter: the error that those leave in each pixel, relative to the flux.
+        vectors: (c, a, p) the likeliest errors of the models, each one sigma in size, for each
+            kind of star. The last kind stands for any star, until its own is known.
+        scatter: the error that those leave in every pixel, relative to the flux.
+        local_variance: (c, p) what adds to its square in some pixels.
     """
 
     factors: Factors
     vectors: Array
     scatter: float
+    local_variance: Array
 
 
 class OwnError(NamedTuple):
@@ -59,6 +62,9 @@ class Emulator(Protocol):
 
     def resample(self, axis: Array, width: Array) -> Resampled:
         """Return the models on some pixels, smoothed to a width."""
+
+    def kinds(self, points: Array) -> Array:
+        """Return which of the kinds in `Resampled` each of (n, d) points is."""
 
     def own_error(self, points: Array, amplitudes: Array, foreign: bool) -> OwnError | None:
         """Judge fits at (n, d) points with (n, a) amounts of the vectors, if it can."""

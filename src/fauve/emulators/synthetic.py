@@ -42,7 +42,8 @@ class Synthetic:
             components = smoothed(own.components, self.axis, self._width, axis, width)
             tolerance = None if len(axis) == len(self.axis) else self.grid.tolerance
         factors = self._factors(own.coefficients, components, tolerance)
-        return Resampled(factors, np.empty((0, len(axis)), np.float32), 0.0)
+        none = np.zeros((1, len(axis)), np.float32)
+        return Resampled(factors, none[None, :0], 0.0, none)
 
     def _factors(self, coefficients: Array, components: Array, tolerance: float | None) -> Factors:
         """Put the nodes' brightness in, and keep as few components as any tolerance allows."""
@@ -51,6 +52,9 @@ class Synthetic:
             coefficients, scale = coefficients * scale[:, None].astype("f4"), np.ones(len(scale))
         factors = Factors(coefficients, components, scale)
         return factors if tolerance is None else truncate(factors, tolerance)
+
+    def kinds(self, points: Array) -> Array:
+        return np.zeros(len(points), int)
 
     def own_error(self, points: Array, amplitudes: Array, foreign: bool) -> OwnError | None:
         return None

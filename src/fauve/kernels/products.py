@@ -8,9 +8,10 @@ one spectrum, which stay in cache, and a row's result never depends on its neigh
 import numpy as np
 
 from fauve.kernels.jit import LANES, Array, step
-from fauve.kernels.vectors import fill, load, multiply_add, prefetch, store
+from fauve.kernels.vectors import MANY_REGISTERS, fill, load, multiply_add, prefetch, store
 
 TILE = 4
+TILE_COLUMNS = 4 if MANY_REGISTERS else 3
 
 
 @step
@@ -36,7 +37,7 @@ def combine_four(
 ) -> None:
     """Do so for four rows, while the start of any two arrays `ahead` is fetched from memory."""
     width = rows.shape[1]
-    for p in range(0, width, 2 * LANES):
+    for p in range(0, width, LANES * (1 + MANY_REGISTERS)):
         q = min(p + LANES, width - LANES)
         a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = fill(0)
         for k in range(len(rows)):
@@ -52,7 +53,8 @@ def combine_four(
             d0, d1 = multiply_add(d, x0, d0), multiply_add(d, x1, d1)
         for i, (first, second) in enumerate(((a0, a1), (b0, b1), (c0, c1), (d0, d1))):
             store(out, i * width + p, first)
-            store(out, i * width + q, second)
+            if MANY_REGISTERS:
+                store(out, i * width + q, second)
 
 
 @step
@@ -79,7 +81,7 @@ def combine_one(weights: Array, source: Array, stride: int, out: Array) -> None:
 
 @step
 def dot_tile(left: tuple[Array, ...], right: tuple[Array, ...], out: Array, i: int, j: int) -> None:
-    """Store the dot products of four rows with four at out[i:i+4, j:j+4], where that exists."""
+    """Store the dot products of four rows with `TILE_COLUMNS` from out[i, j] on, where they fit."""
     a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = c0 = c1 = c2 = c3 = d0 = d1 = d2 = d3 = np.float32(0)
     for p in range(len(left[0])):
         a, b, c, d = left[0][p], left[1][p], left[2][p], left[3][p]
@@ -88,9 +90,11 @@ def dot_tile(left: tuple[Array, ...], right: tuple[Array, ...], out: Array, i: i
         b0, b1, b2, b3 = b0 + b * x0, b1 + b * x1, b2 + b * x2, b3 + b * x3
         c0, c1, c2, c3 = c0 + c * x0, c1 + c * x1, c2 + c * x2, c3 + c * x3
         d0, d1, d2, d3 = d0 + d * x0, d1 + d * x1, d2 + d * x2, d3 + d * x3
+    if not MANY_REGISTERS:
+        a3 = b3 = c3 = d3 = np.float32(0)  # Unused, the last column is never computed.
     sums = (a0, a1, a2, a3, b0, b1, b2, b3, c0, c1, c2, c3, d0, d1, d2, d3)
     for row in range(min(TILE, out.shape[0] - i)):
-        for column in range(min(TILE, out.shape[1] - j)):
+        for column in range(min(TILE_COLUMNS, out.shape[1] - j)):
             out[i + row, j + column] = sums[TILE * row + column]
 
 
@@ -106,7 +110,7 @@ def four_rows(rows: Array, first: int) -> tuple[Array, ...]:
 def inner(left: Array, right: Array, out: Array) -> None:
     """Set out (m, k) = left (m, n_pixels) @ right (k, n_pixels).T."""
     for i in range(0, len(left), TILE):
-        for j in range(0, len(right), TILE):
+        for j in range(0, len(right), TILE_COLUMNS):
             dot_tile(four_rows(left, i), four_rows(right, j), out, i, j)
 
 
@@ -114,7 +118,7 @@ def inner(left: Array, right: Array, out: Array) -> None:
 def gram(rows: Array, out: Array) -> None:
     """Set out (m, m) = rows (m, n_pixels) @ rows.T."""
     for i in range(0, len(rows), TILE):
-        for j in range(0, i + 1, TILE):
+        for j in range(0, min(i + TILE, len(rows)), TILE_COLUMNS):
             dot_tile(four_rows(rows, i), four_rows(rows, j), out, i, j)
     for i in range(len(rows)):
         for j in range(i):

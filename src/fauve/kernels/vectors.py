@@ -5,15 +5,18 @@ its time setting up. With these, such loops keep their sums in registers. LLVM m
 whatever registers the processor has.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import extending, types
 from numba.core import cgutils
 from numba.extending import models, register_model
 
 from fauve.kernels.jit import LANES
+
+MANY_REGISTERS = bool(binding.get_host_cpu_features().get("avx512f"))
+"""Whether the registers hold 32 of these vectors. Otherwise they hold 8, and tiles are smaller."""
 
 _IR_VECTOR = ir.VectorType(ir.FloatType(), LANES)
 
@@ -39,6 +42,12 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.bitcast(builder.gep(data, [arguments[1]]), _IR_VECTOR.as_pointer())
 
 
+def _shuffled(builder: Any, first: Any, second: Any, lanes: Iterable[int]) -> Any:
+    """Pick lanes from two vectors laid end to end."""
+    picks = list(lanes)
+    return builder.shuffle_vector(first, second, ir.VectorType(cgutils.int32_t, len(picks))(picks))
+
+
 def _is_contiguous_float32(array: Any) -> bool:
     return array.dtype == types.float32 and array.layout == "C"
 
@@ -51,6 +60,49 @@ def load(_: Any, array: Any, offset: Any) -> Any:
         return builder.load(_address(context, builder, signature, arguments), align=4)
 
     return (_VECTOR(array, types.intp), emit) if _is_contiguous_float32(array) else None
+
+
+@intrinsic
+def load_runs(_: Any, array: Any, starts: Any, offset: Any) -> Any:
+    """load_runs(array, starts, offset): array[starts[offset:][:16] + j], for j from 0 to 3.
+
+    Loading each run of four at once and transposing is several times faster than indexing.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        values, index = (
+            context.make_array(signature.args[i])(context, builder, arguments[i]).data
+            for i in (0, 1)
+        )
+        index, run = (
+            builder.gep(index, [arguments[2]]),
+            ir.VectorType(ir.FloatType(), 4).as_pointer(),
+        )
+        runs = []
+        for lane in range(LANES):
+            start = builder.zext(
+                builder.load(builder.gep(index, [cgutils.intp_t(lane)])), cgutils.intp_t
+            )
+            runs.append(builder.load(builder.bitcast(builder.gep(values, [start]), run), align=4))
+        pairs = [
+            _shuffled(builder, runs[i], runs[i + 4], range(8)) for i in (0, 1, 2, 3, 8, 9, 10, 11)
+        ]
+        a, b, c, d = (_shuffled(builder, pairs[i], pairs[i + 4], range(LANES)) for i in range(4))
+
+        def mixed(first: Any, second: Any, *four: int) -> Any:
+            return _shuffled(
+                builder, first, second, (q + j for q in range(0, LANES, 4) for j in four)
+            )
+
+        low, high = (
+            (mixed(a, b, j, j + 16, j + 1, j + 17), mixed(c, d, j, j + 16, j + 1, j + 17))
+            for j in (0, 2)
+        )
+        columns = [mixed(*half, j, j + 1, j + 16, j + 17) for half in (low, high) for j in (0, 2)]
+        return context.make_tuple(builder, signature.return_type, columns)
+
+    suits = _is_contiguous_float32(array) and starts.dtype == types.uint32 and starts.layout == "C"
+    return (types.UniTuple(_VECTOR, 4)(array, starts, types.intp), emit) if suits else None
 
 
 @intrinsic
@@ -70,9 +122,7 @@ def fill(_: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         empty = ir.Constant(_IR_VECTOR, None)
         first = builder.insert_element(empty, arguments[0], cgutils.int32_t(0))
-        return builder.shuffle_vector(
-            first, empty, ir.Constant(ir.VectorType(cgutils.int32_t, LANES), None)
-        )
+        return _shuffled(builder, first, empty, [0] * LANES)
 
     return _VECTOR(types.float32), emit
 
@@ -86,6 +136,20 @@ def multiply_add(_: Any, first: Any, second: Any, addend: Any) -> Any:
         return builder.fadd(product, arguments[2], flags=("contract",))
 
     return _VECTOR(_VECTOR, _VECTOR, _VECTOR), emit
+
+
+@intrinsic
+def total(_: Any, vector: Any) -> Any:
+    """total(vector): the sum of its lanes."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        lanes, size = arguments[0], LANES
+        while size := size // 2:
+            halves = (_shuffled(builder, lanes, lanes, range(i, i + size)) for i in (0, size))
+            lanes = builder.fadd(*halves)
+        return builder.extract_element(lanes, cgutils.int32_t(0))
+
+    return types.float32(_VECTOR), emit
 
 
 @intrinsic

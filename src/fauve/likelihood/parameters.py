@@ -18,6 +18,7 @@ class Parameter:
         bounds: the (lowest, highest) values that it may take.
         prior: the (mean, sigma) of a Gaussian, which holds unless the user gives another.
         transform: "square" for a width, whose square is fitted since the model is linear in that.
+            A negative bound lets the square go negative, and the width is then reported as 0.
         reported: whether the result has a column for it. The rest are marginalised.
     """
 
@@ -69,19 +70,19 @@ class ParameterTable:
             root = np.sqrt(precision[:, j])
             precision[:, j] = (root**2 / (2 * np.abs(mean[:, j]) * root + 1)) ** 2
             for array in (lower, upper, mean):
-                array[:, j] **= 2
+                array[:, j] *= np.abs(array[:, j])
         return whole
 
     def to_fitted(self, values: Array) -> Array:
         """Return the fitted form of (..., r or m) values."""
         fitted = values.copy()
-        fitted[..., self.squared] **= 2
+        fitted[..., self.squared] *= np.abs(fitted[..., self.squared])
         return fitted
 
     def to_reported(self, fitted: Array) -> Array:
         """Return the (..., r) reported form of (..., r or m) fitted values."""
         values = fitted[..., : self.n_reported].copy()
-        values[..., self.squared] **= 0.5
+        values[..., self.squared] = np.maximum(values[..., self.squared], 0) ** 0.5
         return values
 
     def jacobian(self, fitted: Array, covariance: Array) -> Array:
@@ -91,7 +92,7 @@ class ParameterTable:
         """
         slopes = np.tile(np.eye(self.n_reported), (len(fitted), 1, 1))
         for j in self.squared:
-            square, sigma = fitted[:, j], np.sqrt(np.abs(covariance[:, j, j]))
+            square, sigma = np.maximum(fitted[:, j], 0), np.sqrt(np.abs(covariance[:, j, j]))
             roots = np.sqrt(square + sigma) + np.sqrt(np.maximum(square - sigma, 0))
             slopes[:, j, j] = 1 / np.maximum(roots, 1e-9)
         return slopes

@@ -127,7 +127,7 @@ class ReducedModels:
         """Return the (n, arms, ...) targets and roots of each arm's `Reduced`."""
         parts = []
         for basis, arm in zip(self.bases, problem.arms, strict=True):
-            shifts, n_vectors = problem.shifts(arm, parameters), len(arm.prepared.vectors)
+            shifts, n_vectors = problem.shifts(arm, parameters), len(arm.prepared.amplitudes)
             parts.append(
                 basis.reduce(arm.pixels, arm.noise.weight, rows, shifts, n_vectors, 0 * shifts)
             )

@@ -59,8 +59,8 @@ def compare(
         noise = arm.noise.n_used / arm.noise.inflation
         scatter = 2 * noise * arm.noise.redundancy / arm.noise.inflation
         _add_centred(sums, noise[rows], scatter[rows], totals)
-    if len(problem.arms[0].noise.ripples.gains):
-        # Ripples correlate the pixels, so chi-square is no plain sum of squares.
+    if len(problem.arms[0].noise.ripples.gains) or problem.arms[0].n_knots:
+        # With ripples or a spline, chi-square is no plain sum of squares.
         totals[3] = problem.misfit(rows, parameters)
     n = len(rows)
     likeness = Likeness(totals[3], np.empty(n), np.empty(n), np.empty(n, bool))
@@ -72,19 +72,16 @@ def compare(
 
 
 def _pixel_sums(problem: Problem, arm: Arm, rows: Array, parameters: Array) -> Array:
-    pixels, prepared, n_terms = arm.pixels, arm.prepared, len(arm.terms)
+    pixels, prepared = arm.pixels, arm.prepared
     data, sums = (rows, pixels.flux, arm.noise.weight), np.empty((_N_SUMS, len(rows)))
-    if problem.size == problem.labels.stop and not prepared.pixel_size:
+    if problem.size == problem.labels.stop and prepared.is_bare:
         coefficients = np.ascontiguousarray(prepared.interpolator(parameters)[:, 0])
         work = aligned(TILE, pixels.flux.shape[1])
         _expand_and_sum(*data, coefficients, prepared.components, work, sums)
         return sums
-    flat = parameters.copy()
-    flat[:, problem.table.columns(arm.terms)] = np.arange(n_terms) == 0
-    restored = problem.predict(arm, rows, parameters)
-    _normalise_and_sum(
-        *data, restored, problem.predict(arm, rows, flat) if n_terms > 1 else restored, sums
-    )
+    restored, is_flat = problem.predict(arm, rows, parameters), len(arm.terms) + arm.n_knots < 2
+    bare = restored if is_flat else problem.predict(arm, rows, parameters, continuum=False)
+    _normalise_and_sum(*data, restored, bare, sums)
     return sums
 
 

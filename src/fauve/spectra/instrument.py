@@ -12,7 +12,7 @@ class Instrument:
     Attributes:
         name: as a reader or a user gives it.
         width_error: the share by which its stated line width may be off.
-        sky: the emission that was subtracted, or None in space.
+        sky: what it looks through, or None in space.
         ripple: the usual rms change in its flux calibration, across `ripple_length`.
         ripple_length: as a share of the wavelength.
     """

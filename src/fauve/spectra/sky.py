@@ -6,6 +6,9 @@ import numpy as np
 
 from fauve.spectra.wavelengths import convert_medium
 
+BRIGHT_LINES = ((5571.0, 5584.0), (6358.0, 6370.0))
+"""The (low, high) about the lines of O I that no subtraction removes, outside the bands below."""
+
 TELLURIC_BANDS = (
     (6270.0, 6330.0),  # O2 gamma
     (6860.0, 6970.0),  # O2 B
@@ -29,15 +32,17 @@ Lines = tuple[tuple[float, float], ...]
 
 @dataclass(frozen=True)
 class Sky:
-    """The emission that an instrument's pipeline must subtract.
+    """The absorption and the emission that an instrument looks through.
 
     Attributes:
-        window: the range in which it is known.
+        opaque: ranges that a fit across much of the spectrum leaves out.
+        window: the range in which the rest is known.
         lines: those that stand alone.
         band: those that blend into a molecular band.
         residue: what is likely left of the strongest line, over the error of measuring it.
     """
 
+    opaque: tuple[tuple[float, float], ...]
     window: tuple[float, float]
     lines: Lines
     band: Lines
@@ -59,6 +64,7 @@ def _oxygen_band(total: float) -> Lines:
 # O I, the P branch of OH's (6-2) band, and O2, with fluxes measured in a sky spectrum from SDSS.
 # The marginal likelihood of LAMOST's spectra peaks near this residue, for bright and faint stars.
 NIGHT_SKY = Sky(
+    opaque=BRIGHT_LINES + TELLURIC_BANDS,
     window=(8440.0, 8730.0),
     lines=(
         *((8446.50, 0.14), (8452.25, 0.44), (8465.36, 1.0), (8493.39, 0.29), (8504.84, 0.58)),

@@ -27,7 +27,7 @@ def test_a_new_term_gets_its_column_its_error_and_its_prior(rng, moves, method):
     line = np.exp(-0.5 * ((toys.WAVELENGTH - centre) / (toys.FWHM / 2.3548)) ** 2) / 0.7451
     flux = toys.star(truth[:, :3], rv=truth[:, 3])
     spectra = toys.observe(rng, flux + truth[:, 4:] * line * (1 if moves else flux.mean()))
-    fitter = fauve.Fitter(toys.grid(), method=method, terms=[Glow(moves)])
+    fitter = fauve.Fitter(toys.grid(), method=method, vsini=False, terms=[Glow(moves)])
     result = fitter.fit(spectra)
     assert result.names[-1] == "glow" and result.column_units()["glow_error"] == "Angstrom"
     toys.assert_calibrated(result, truth)

@@ -53,6 +53,9 @@ def diagnose(problem: Problem, estimate: Estimate) -> Diagnosis:
     )
     count, known = sum(arm.n_used for arm in arms), arms[0].known
     n_free = np.count_nonzero(~constraints.fixed, axis=1) - len(table.nuisance)
+    n_free += sum(
+        np.minimum(arm.n_knots, arm.noise.n_used // 4).astype(int) for arm in problem.arms
+    )
     failed = (count - n_free < ~known) | (count == 0) | ~np.isfinite(estimate.chi2)
 
     # Correlated noise has fewer independent pixels. So each parameter absorbs more of chi-square,

@@ -42,11 +42,13 @@ class Fitter:
         start: the first guess of "ml" or "matisse": "seeds", a projection given as `method` is, or
             a list of these. By default maximum likelihood starts from "seeds", and on a rough grid
             from the projections too. MATISSE starts from its global B0.
-        continuum: the degree of a polynomial that multiplies the model in each arm; "auto" to
-            choose it from the range; "scale" for one reported factor; None for none.
+        continuum: the degree of a polynomial that multiplies the model in each arm; "spline"
+            for many straight pieces; "auto" to choose from the range; "scale" for one reported
+            factor; None for none.
         rv: whether to fit a radial velocity, or the (lowest, highest) km/s to search.
         rv_per_arm: give each arm or exposure its own velocity, `rv_1`, `rv_2` and so on.
-        vsini: fit the projected rotation in km/s.
+        vsini: whether to fit the projected rotation in km/s. By default it is fitted along with any
+            velocity, and also takes up an error in the stated resolution, which True trusts.
         broadening: fit a further Gaussian broadening, as a sigma in km/s.
         robust: reject outlying pixels.
         exclude: (low, high) ranges of observed Angstrom to leave out, or "telluric", or a list.

@@ -5,11 +5,9 @@ import numpy as np
 from fauve.fitting.spectra.estimate import Estimate
 from fauve.kernels.jit import Array
 from fauve.models.spectrum.problem import Problem
+from fauve.models.spectrum.terms.operators import VARIANCE_PER_SQUARE
 from fauve.result import Flag
 from fauve.spectra.wavelengths import SPEED_OF_LIGHT
-
-# The variance that each broadening adds to a line, for a unit of its square.
-_VARIANCE_PER_SQUARE = {"vsini": 0.225, "broadening": 1.0}
 
 
 def with_floor(
@@ -20,8 +18,11 @@ def with_floor(
     foreign = any(arm.prepared.is_foreign for arm in arms)
     amplitudes = estimate.parameters[:, problem.table.columns(arms[0].prepared.amplitudes)]
     own = problem.emulator.own_error(estimate.parameters[:, labels], amplitudes, foreign)
+    covariance = noise + estimate.systematic
+    if foreign or problem.settings.doubts_width:
+        _doubt_width(problem, covariance)
     if own is None:
-        return noise + estimate.systematic, 0, {}
+        return covariance, 0, {}
 
     # The floor is a shift of what the data say. A prior or a fixed value holds part of it back.
     fitted = np.nan_to_num((estimate.noise + estimate.systematic)[:, :, labels], posinf=0)
@@ -30,11 +31,6 @@ def with_floor(
     )
     response *= ~constraints.fixed[:, : problem.n_reported, None]
     floor = np.einsum("nij,nlj->nil", np.einsum("nik,nkj->nij", response, own.floor), response)
-    width = max(arm.prepared.width.mean() for arm in arms) * SPEED_OF_LIGHT
-    for j in problem.table.squared:
-        error = 2 * arms[0].prepared.setup.instrument.width_error * width**2
-        error /= _VARIANCE_PER_SQUARE.get(problem.table.names[j], np.inf)
-        floor[:, j, j] += foreign * error**2 * ~constraints.fixed[:, j]
 
     ripple = np.mean([arm.noise.ripples.sizes for arm in arms], axis=0, dtype=float)
     own.flags[ripple > max(arm.noise.ripples.largest for arm in arms)] |= Flag.POOR_FIT
@@ -42,7 +38,21 @@ def with_floor(
     errors = np.sqrt(np.abs(np.diagonal(noise, axis1=1, axis2=2)) * share[:, None])
     columns = {f"{name}_noise_error": errors[:, j] for j, name in enumerate(problem.grid.names)}
     return (
-        noise + estimate.systematic + floor,
+        covariance + floor,
         own.flags,
         columns | own.columns | {"ripple": ripple},
     )
+
+
+def _doubt_width(problem: Problem, covariance: Array) -> None:
+    """Add to each broadening's variance what an error in the stated resolution would put there."""
+    prepared = min((arm.prepared for arm in problem.arms), key=lambda arm: arm.width.mean())
+    error = (
+        2 * prepared.setup.instrument.width_error * (prepared.width.mean() * SPEED_OF_LIGHT) ** 2
+    )
+    for broadening in problem.settings.broadenings:
+        (j,), square = (
+            problem.table.columns([broadening]),
+            error / VARIANCE_PER_SQUARE[broadening.name],
+        )
+        covariance[:, j, j] += square**2 * ~problem.constraints.fixed[:, j]

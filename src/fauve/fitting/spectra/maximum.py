@@ -25,6 +25,7 @@ def maximum_likelihood(problem: Problem, guess: Guess, settings: Settings) -> Es
     owners, guesses = guess(problem, rows, starts)
     rows, starts = rows[owners], starts[owners]
     starts[:, problem.labels] = guesses
+    problem.classify(np.arange(problem.n_rows), starts[np.unique(rows, return_index=True)[1]])
     problem.fit_continuum(rows, starts)
     tried = minimise(problem, starts, constraints.select(rows), rows=rows)
     winners = best_of_each(rows, tried.chi2, problem.n_rows)

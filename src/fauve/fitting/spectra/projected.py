@@ -38,7 +38,7 @@ def project_again(estimator: Estimator, problem: Problem, rows: Array, parameter
 
 def needs_polish(problem: Problem) -> Array:
     """Tell which rows have unknowns besides the labels, or weights to be settled."""
-    return problem.unsettled() | (problem.size > problem.labels.stop)
+    return problem.unsettled() | (problem.size + problem.arms[0].n_knots > problem.labels.stop)
 
 
 def polish(
@@ -51,6 +51,7 @@ def polish(
         _fit_the_rest(problem, some, parameters)
 
     if len(rows):
+        problem.classify(rows, parameters[rows])
         refit(rows)
         problem.settle(rows, parameters, refit)
 

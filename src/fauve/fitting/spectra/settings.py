@@ -41,6 +41,17 @@ class Settings(ModelSettings):
     keep_path: bool = False
     threads: int | None = None
 
+    @property
+    def doubts_width(self) -> bool:
+        """Only maximum likelihood and MATISSE, as it is tuned by default, can fit a width."""
+        method = self.method
+        can = (
+            method.is_tuned
+            if isinstance(method, Matisse)
+            else str(method).lower() in ("ml", "matisse")
+        )
+        return can and super().doubts_width
+
     def keywords(self) -> dict[str, Any]:
         """Return the arguments that would make these again."""
         return {field.name: getattr(self, field.name) for field in fields(self)}

@@ -18,36 +18,71 @@ from fauve.models.spectrum.preparing.pixels import Pixels
 from fauve.models.spectrum.preparing.prepared import PreparedGrid
 from fauve.models.spectrum.preparing.setup import Window
 from fauve.models.spectrum.settings import SCALE, ModelSettings
-from fauve.models.spectrum.terms.additive import Stationary, add_stationary, stationary
+from fauve.models.spectrum.terms.additive import Stationary, stationary, sum_stationary
 from fauve.models.spectrum.terms.airglow import Airglow
-from fauve.models.spectrum.terms.continuum import Continuum, multiply_by_continuum
+from fauve.models.spectrum.terms.continuum import Continuum, legendre, multiply_by_continuum
+from fauve.models.spectrum.terms.spline import (
+    Spline,
+    count_knots,
+    eliminate_spline,
+    fit_spline,
+    piece_length,
+    subtract_spline,
+)
 from fauve.models.spectrum.terms.star import Optics, Star, expand_star
 from fauve.models.spectrum.uniform import Shortcut, Uniform
 
 # Where the airglow has shapes, they absorb this share of the ripples' degrees of freedom. With it,
 # simulated ripples are found at their true size.
-_ABSORBED_BY_AIRGLOW = 0.5
+_ABSORBED_BY_AIRGLOW = 0.55
 
 
 class _Pieces(NamedTuple):
-    """An arm as its kernels see it. `rows` is scratch space for one spectrum."""
+    """An arm as its kernels see it. `added` and `rows` are scratch space for one spectrum."""
 
     star: Optics
     continuum: Continuum
+    spline: Spline
     stationary: Stationary
     flux: Array
     position: Array
     abscissa: Array
     weight: Array
     ripples: Array
+    added: Array
     rows: Array
+
+
+class Request(NamedTuple):
+    """Where to evaluate k of an arm's spectra.
+
+    Attributes:
+        rows: (k,) which they are.
+        cells: (k,) whose local bases to use.
+        coefficients: (k, 1 + r, components) of the model, and its derivatives along r directions.
+        own: (k, own) values of the arm's `parameters`.
+    """
+
+    rows: Array
+    cells: Array
+    coefficients: Array
+    own: Array
+
+    @property
+    def size(self) -> int:
+        """The number of derivatives, plus one for the residuals."""
+        return self.coefficients.shape[1] + self.own.shape[1]
+
+    def without_derivatives(self) -> "Request":
+        return self._replace(coefficients=self.coefficients[:, :1].copy())
 
 
 class Arm:
     """One arm of n spectra, with the grid that was prepared for it.
 
-    Its methods take k `rows`; their (k, 1 + r, components) `coefficients`, which hold the model and
-    its derivatives along any r directions; and their `own` values of the arm's `parameters`.
+    Attributes:
+        parameters: all but the labels, of which `terms` are the continuum's.
+        n_knots: how many more unknowns a spline takes from the data.
     """
 
     def __init__(
@@ -60,8 +95,13 @@ class Arm:
     ) -> None:
         self.window, self.prepared, self.settings = window, prepared, settings
         self.pixels, self.noise = pixels, noise
-        self.star = Star(prepared, settings, window.arm)
-        (n, width), names = pixels.flux.shape, range(prepared.degree + 1)
+        (n, width), names = (
+            pixels.flux.shape,
+            range(0 if prepared.has_spline else prepared.degree + 1),
+        )
+        self.star = Star(prepared, settings, window.arm, n)
+        self._piece = prepared.has_spline * piece_length(width, np.ptp(np.log(prepared.observed)))
+        self.n_knots = count_knots(self._piece, width)
         self.continuum = Continuum(np.zeros((n, 2), np.float32), aligned(len(names) + 1, width))
         self.terms = [
             Parameter(f"continuum {k} of arm {window.arm}", reported=False) for k in names
@@ -69,7 +109,7 @@ class Arm:
         self.terms = [SCALE] if settings.continuum == "scale" else self.terms
         airglow = Airglow.of(prepared)
         shapes = [*airglow, *(term for term in settings.terms if not term.moves)]
-        amounts, self.stationary = stationary(prepared, shapes, pixels, noise.stated)
+        amounts, self.stationary = stationary(prepared, shapes, pixels, noise.given)
         self.parameters = [*self.star.parameters, *self.terms, *amounts]
         self._glowing = sum(np.ptp(term.window) / np.ptp(prepared.observed) for term in airglow)
         self._in_gaps: Array | bool = False
@@ -82,8 +122,21 @@ class Arm:
         if len(self.prepared.gaps):
             self._in_gaps = self.prepared.in_gaps(self.pixels.position, shifts)
             self.noise.drop(self._in_gaps)
-        self.noise.start(self.pixels, self._covered(shifts))
+        self.noise.keep_within(self.pixels, self._covered(shifts))
+        self.noise.add_scatter(
+            self.pixels, self.prepared, np.arange(len(shifts)), self.star.kinds, shifts
+        )
         self.continuum.span(self.pixels.abscissa, self.noise.weight)
+
+    def classify(self, rows: Array, points: Array, shifts: Array) -> Array:
+        """Give some rows the errors of stars like these points. Return which have changed kind."""
+        kinds = self.prepared.emulator.kinds(points)
+        changed = kinds != self.star.kinds[rows]
+        self.star.kinds[rows], self.star.cells[rows] = kinds, self.star.bases.cells(points)
+        self.noise.add_scatter(
+            self.pixels, self.prepared, rows[changed], kinds[changed], shifts[changed]
+        )
+        return changed
 
     def _covered(self, shifts: Array) -> Array | None:
         """Return the (k, 2) range of `pixels.position` that the grid covers, if it can move."""
@@ -101,9 +154,15 @@ class Arm:
     def review(self, rows: Array, fitted: Array, shifts: Array, n_parameters: float) -> Array:
         """Weigh some rows afresh, given their models. Return which of them have changed."""
         absorbed = _ABSORBED_BY_AIRGLOW * float(self._glowing)
-        return self.noise.review(
-            self.pixels, rows, fitted, self._covered(shifts), n_parameters, absorbed
+        covered, noise = self._covered(shifts), self.noise
+        changed = noise.review(
+            self.pixels, rows, fitted, covered, n_parameters + self.n_knots, absorbed
         )
+        anew = ~noise.known[rows]  # Their level has changed, and the scatter's share with it.
+        noise.add_scatter(
+            self.pixels, self.prepared, rows[anew], self.star.kinds[rows[anew]], shifts[anew]
+        )
+        return changed
 
     @cached_property
     def uniform(self) -> Uniform:
@@ -119,101 +178,128 @@ class Arm:
         weight = self.noise.weight[:, : len(self.prepared.axis)]
         return bool((weight[:, :1] == weight[:, :2]).all(axis=1).any())
 
-    def normal_equations(self, rows: Array, coefficients: Array, own: Array) -> Array:
-        """Return (k, r + own + 1, r + own + 1), as `Model.normal_equations` does."""
-        size, others = coefficients.shape[1] + own.shape[1], np.arange(len(rows))
-        systems = np.empty((len(rows), size, size))
+    def normal_equations(self, at: Request) -> Array:
+        """Return (k, size, size), as `Model.normal_equations` does."""
+        systems, others = np.empty((len(at.rows), at.size, at.size)), np.arange(len(at.rows))
         if self._takes_shortcut:
             shortcut = self.prepared.cached(Shortcut)
-            others = shortcut.normal_equations(self.uniform, rows, coefficients, systems)
+            others = shortcut.normal_equations(self.uniform, at.rows, at.coefficients, systems)
         if len(others):
-            _equations(self._with_rows(size), others, rows, coefficients, own, systems)
+            _equations(self._with_rows(at.size), at, others, systems)
         return systems
 
-    def continuum_equations(self, rows: Array, coefficients: Array, own: Array) -> Array:
+    def continuum_equations(self, at: Request) -> Array:
         """Return the normal equations of the continuum's terms alone."""
-        size = len(self.terms) + 1
-        systems, values = np.empty((len(rows), size, size)), coefficients[:, :1].copy()
-        _equations(self._with_rows(size), np.arange(len(rows)), rows, values, own, systems)
+        n, size = len(at.rows), len(self.terms) + 1
+        systems = np.empty((n, size, size))
+        _equations(self._with_rows(size), at.without_derivatives(), np.arange(n), systems)
         return systems
 
-    def linearise(self, rows: Array, coefficients: Array, own: Array) -> Array:
-        """Return (k, r + own + 1, w), as `Model.linearise` does."""
-        size = coefficients.shape[1] + own.shape[1]
-        designs = aligned(len(rows), size, self.pixels.flux.shape[1])
-        _designs(self._with_rows(size), rows, coefficients, own, designs)
+    def linearise(self, at: Request) -> Array:
+        """Return (k, size, w), as `Model.linearise` does."""
+        designs = aligned(len(at.rows), at.size, self.pixels.flux.shape[1])
+        _designs(self._with_rows(at.size), at, designs)
         return designs
 
-    def predict(self, rows: Array, coefficients: Array, own: Array) -> Array:
-        """Return the (k, w) model flux, in the units of `pixels.flux`."""
-        models = aligned(len(rows), self.pixels.flux.shape[1])
-        _models(self._with_rows(0), rows, coefficients[:, :1].copy(), own, models)
+    def predict(self, at: Request, continuum: bool = True) -> Array:
+        """Return the (k, w) model flux, in the units of `pixels.flux`, or without its continuum."""
+        models = aligned(len(at.rows), self.pixels.flux.shape[1])
+        _models(self._with_rows(0), at.without_derivatives(), continuum, models)
         return models
 
     def _with_rows(self, size: int) -> _Pieces:
         """Return the pieces, with room for the model and `size` rows more."""
         if size not in self._pieces:
-            pixels, rows = self.pixels, aligned(1 + size, self.pixels.flux.shape[1])
-            terms = self.star.optics(rows), self.continuum, self.stationary
+            pixels, width = self.pixels, self.pixels.flux.shape[1]
+            rows, spline = aligned(1 + size, width), Spline.of(self._piece, width, 1 + size)
+            terms = self.star.optics(rows), self.continuum, spline, self.stationary
             data = pixels.flux, pixels.position, pixels.abscissa, self.noise.weight
-            self._pieces[size] = _Pieces(*terms, *data, self.noise.ripples.gains, rows)
+            self._pieces[size] = _Pieces(
+                *terms, *data, self.noise.ripples.gains, aligned(2, width), rows
+            )
         return self._pieces[size]
 
 
 @kernel
-def _equations(
-    arm: _Pieces, chosen: Array, rows: Array, coefficients: Array, own: Array, systems: Array
-) -> None:
+def _equations(arm: _Pieces, at: Request, chosen: Array, systems: Array) -> None:
     for i in chosen:
-        _design(arm, rows[i], coefficients[i], own[i])
+        penalty = _design(arm, at, i)
         gram(arm.rows[1:], systems[i])
+        if len(arm.spline.ramp):
+            eliminate_spline(arm.spline, arm.rows[1:-1], systems[i])
+            systems[i, -1, -1] += penalty
 
 
 @kernel
-def _designs(arm: _Pieces, rows: Array, coefficients: Array, own: Array, designs: Array) -> None:
-    for i, row in enumerate(rows):
-        _design(arm, row, coefficients[i], own[i])
+def _designs(arm: _Pieces, at: Request, designs: Array) -> None:
+    for i in range(len(designs)):
+        _design(arm, at, i)
+        if len(arm.spline.ramp):
+            subtract_spline(arm.spline, arm.rows[1:-1])
         for r in range(designs.shape[1]):
             scale(arm.rows[1 + r], 1, designs[i, r])
 
 
 @kernel
-def _models(arm: _Pieces, rows: Array, coefficients: Array, own: Array, models: Array) -> None:
-    for i, row in enumerate(rows):
-        _model(arm, row, coefficients[i], own[i], arm.rows)
+def _models(arm: _Pieces, at: Request, continuum: bool, models: Array) -> None:
+    for i in range(len(models)):
+        if continuum:
+            _model(arm, at, i, arm.rows)
+        else:
+            _star(arm, at, i, arm.rows)
         scale(arm.rows[0], 1, models[i])
 
 
 @step
-def _design(arm: _Pieces, row: int, coefficients: Array, own: Array) -> None:
+def _design(arm: _Pieces, at: Request, i: int) -> float:
     """Fill `arm.rows` with the model, and then the whitened derivatives and residuals."""
-    flux, weight, model, residuals = arm.flux[row], arm.weight[row], arm.rows[0], arm.rows[-1]
+    flux, weight = arm.flux[at.rows[i]], arm.weight[at.rows[i]]
     # The spectrum arrives from memory while its model is being expanded.
     for p in range(0, len(flux), LANES):
         prefetch(flux, p)
         prefetch(weight, p)
-    _model(arm, row, coefficients, own, arm.rows[:-1])
+    penalty, model, residuals = _model(arm, at, i, arm.rows[:-1]), arm.rows[0], arm.rows[-1]
     for p in range(len(flux)):
         residuals[p] = weight[p] * (flux[p] - model[p])
     if len(arm.ripples):
-        whiten(arm.rows[1:], weight, arm.ripples[row])
+        whiten(arm.rows[1:], weight, arm.ripples[at.rows[i]])
+    return penalty
 
 
 @step
-def _model(arm: _Pieces, row: int, coefficients: Array, own: Array, rows: Array) -> None:
+def _model(arm: _Pieces, at: Request, i: int, rows: Array) -> float:
     """Fill rows[0] with the model, and the rest with its weighted derivatives.
 
     Those are along all the parameters, or along the continuum's alone, as the rows have room.
+    Returns what a spline adds to chi-square.
     """
-    n_terms, n_amounts = len(arm.continuum.rows) - 1, arm.stationary.shapes.shape[1]
-    n_star, weight = len(own) - n_terms - n_amounts, arm.weight[row]
-    end = len(coefficients) + n_star if len(rows) == len(coefficients) + len(own) else 1
-    position = arm.position[min(row, len(arm.position) - 1)]
-    abscissa = arm.abscissa[min(row, len(arm.abscissa) - 1)]
-    star, terms, amounts = own[:n_star], own[n_star:][:n_terms], own[n_star + n_terms :]
-    expand_star(arm.star, row, coefficients, star, position, rows[:end])
-    multiply_by_continuum(
-        arm.continuum, row, terms, abscissa, weight, rows[:end], rows[end:][:n_terms]
+    row, continuum, added, rest = at.rows[i], arm.continuum, arm.added[0], arm.added[1]
+    n_terms, n_amounts = len(continuum.rows) - 1, arm.stationary.shapes.shape[1]
+    end = max(len(rows) - n_terms - n_amounts, 1)
+    own, flux, weight = (
+        at.own[i, at.own.shape[1] - n_terms - n_amounts :],
+        arm.flux[row],
+        arm.weight[row],
     )
+    _star(arm, at, i, rows[:end])
     if n_amounts:
-        add_stationary(arm.stationary, row, amounts, weight, rows[0], rows[end + n_terms :])
+        sum_stationary(arm.stationary, row, own[n_terms:], weight, added, rows[end + n_terms :])
+        for p in range(len(flux)):
+            rest[p] = flux[p] - added[p]
+    if len(arm.spline.ramp):
+        penalty = fit_spline(
+            arm.spline, rows[0], rest if n_amounts else flux, weight, continuum.rows[-1]
+        )
+    else:
+        penalty, abscissa = 0.0, arm.abscissa[min(row, len(arm.abscissa) - 1)]
+        legendre(own[:n_terms], abscissa, continuum.frame[row], continuum.rows)
+    multiply_by_continuum(continuum, weight, rows[:end], rows[end : end + n_terms])
+    for p in range(len(flux) if n_amounts else 0):
+        rows[0, p] += added[p]
+    return penalty
+
+
+@step
+def _star(arm: _Pieces, at: Request, i: int, rows: Array) -> None:
+    position = arm.position[min(at.rows[i], len(arm.position) - 1)]
+    expand_star(arm.star, at.rows[i], at.cells[i], at.coefficients[i], at.own[i], position, rows)

@@ -10,7 +10,7 @@ from fauve.kernels.jit import Array, kernel
 from fauve.likelihood.covariance import error_matrix
 from fauve.likelihood.model import Constraints, Model, Stopping
 from fauve.likelihood.parameters import Parameter, ParameterTable
-from fauve.models.spectrum.arm import Arm
+from fauve.models.spectrum.arm import Arm, Request
 from fauve.models.spectrum.settings import SCALE
 from fauve.spectra.wavelengths import doppler
 
@@ -60,14 +60,16 @@ class Problem(Model):
         self._own = {arm: table.columns(arm.parameters) for arm in arms}
         self._columns = {arm: np.r_[self._inputs, own, self.size] for arm, own in self._own.items()}
 
-    def _arguments(self, arm: Arm, rows: Array, parameters: Array) -> tuple[Array, Array, Array]:
+    def _request(self, arm: Arm, rows: Array, parameters: Array) -> Request:
         coefficients = self._source(arm, rows, parameters.take(self._inputs, axis=1))
-        return np.ascontiguousarray(rows), coefficients, parameters.take(self._own[arm], axis=1)
+        cells = arm.star.bases.cells(parameters[:, self.labels], arm.star.cells[rows])
+        own = parameters.take(self._own[arm], axis=1)
+        return Request(np.ascontiguousarray(rows), cells, coefficients, own)
 
     def normal_equations(self, rows: Array, parameters: Array) -> Array:
         systems = np.zeros((len(rows), self.size + 1, self.size + 1))
         for arm, columns in self._columns.items():
-            part = arm.normal_equations(*self._arguments(arm, rows, parameters))
+            part = arm.normal_equations(self._request(arm, rows, parameters))
             if len(self.arms) == 1 and columns.tolist() == list(range(self.size + 1)):
                 return part
             _add_into(part, columns, systems)
@@ -83,14 +85,14 @@ class Problem(Model):
 
     def linearise_arm(self, arm: Arm, rows: Array, parameters: Array) -> tuple[Array, Array]:
         """Return the rows of `linearise` that are not zero in one arm, and which rows they are."""
-        return arm.linearise(*self._arguments(arm, rows, parameters)), self._columns[arm]
+        return arm.linearise(self._request(arm, rows, parameters)), self._columns[arm]
 
-    def predict(self, arm: Arm, rows: Array, parameters: Array) -> Array:
+    def predict(self, arm: Arm, rows: Array, parameters: Array, continuum: bool = True) -> Array:
         """Return one arm's (k, pixels) model flux, in the units of its `pixels.flux`."""
-        return arm.predict(*self._arguments(arm, rows, parameters))
+        return arm.predict(self._request(arm, rows, parameters), continuum)
 
     def misfit(self, rows: Array, parameters: Array) -> Array:
-        parts = [a.continuum_equations(*self._arguments(a, rows, parameters)) for a in self.arms]
+        parts = [a.continuum_equations(self._request(a, rows, parameters)) for a in self.arms]
         return np.sum([part[:, -1, -1] for part in parts], axis=0)
 
     def fit_continuum(self, rows: Array, parameters: Array) -> None:
@@ -98,7 +100,7 @@ class Problem(Model):
         for arm in self.arms:
             if len(terms := self.table.columns(arm.terms)):
                 parameters[:, terms] = 0
-                system = arm.continuum_equations(*self._arguments(arm, rows, parameters))
+                system = arm.continuum_equations(self._request(arm, rows, parameters))
                 nothing = np.zeros((len(rows), len(terms)))
                 inverse = error_matrix(system[:, :-1, :-1], nothing, nothing != 0)
                 inverse[np.isinf(inverse)] = 0
@@ -113,14 +115,24 @@ class Problem(Model):
         for arm in self.arms:
             arm.place(self.shifts(arm, parameters))
 
+    def classify(self, rows: Array, parameters: Array) -> Array:
+        """Give some rows the emulator's errors for their (k, m) parameters. Tell which changed."""
+        points = parameters[:, self.labels]
+        return np.any(
+            [a.classify(rows, points, self.shifts(a, parameters)) for a in self.arms], axis=0
+        )
+
     def unsettled(self) -> Array:
         """Tell which rows have weights that depend on their fit."""
         return self.arms[0].noise.unsettled() | bool(self.settings.velocities)
 
     def settle(self, rows: Array, parameters: Array, refit: Callable[[Array], None]) -> None:
         """Review the weights of some rows, and have `refit` update (n, m) parameters, in turn."""
+        if len(moved := rows[self.classify(rows, parameters[rows])]):
+            parameters[moved[:, None], self.table.columns(self.arms[0].prepared.amplitudes)] = 0
+            refit(moved)
         rows = rows[self.unsettled()[rows]]
-        n_parameters = (self.size - len(self.arms[0].prepared.vectors)) / len(self.arms)
+        n_parameters = (self.size - len(self.arms[0].prepared.amplitudes)) / len(self.arms)
         for _ in range(_MOST_REVIEWS):
             if not len(rows):
                 break

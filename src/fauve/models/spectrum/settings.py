@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from numbers import Integral
 from typing import Any, Literal, Self
 
@@ -21,7 +22,7 @@ VELOCITIES = (-600.0, 600.0)
 BROADENINGS = tuple(
     Parameter(name, "km / s", (0.0, 500.0), transform="square") for name in ("vsini", "broadening")
 )
-"""Rotation, and the sigma of a Gaussian. Each is fitted if the setting of its name is true."""
+"""Rotation, and the sigma of a Gaussian."""
 
 SCALE = Parameter("scale")
 
@@ -33,10 +34,10 @@ _HIGHEST_REDSHIFT = 10
 class ModelSettings:
     """Those of a `Fitter`'s settings that the model needs. `Fitter` describes them."""
 
-    continuum: int | Literal["auto", "scale"] | None = "auto"
+    continuum: int | Literal["auto", "spline", "scale"] | None = "auto"
     rv: bool | tuple[float, float] = True
     rv_per_arm: bool = False
-    vsini: bool = False
+    vsini: bool | Literal["auto"] = "auto"
     broadening: bool = False
     robust: bool = True
     exclude: str | Sequence[str | tuple[float, float]] | None = ()
@@ -45,12 +46,14 @@ class ModelSettings:
     def __post_init__(self) -> None:
         given = self.continuum
         is_degree = isinstance(given, Integral) and not isinstance(given, bool)
-        choices = range(MOST_DEGREE + 1) if is_degree else ("auto", "scale", None)
+        choices = range(MOST_DEGREE + 1) if is_degree else ("auto", "spline", "scale", None)
         if not (isinstance(given, Hashable) and given in choices):
             raise FauveError(
                 f"continuum is {given!r}; give a degree from 0 to {MOST_DEGREE}, "
-                "'auto', 'scale' or None"
+                "'auto', 'spline', 'scale' or None"
             )
+        if isinstance(self.vsini, str) and self.vsini != "auto":
+            raise FauveError(f"vsini is {self.vsini!r}; give True, False or 'auto'")
         if self.velocities is None and self.rv_per_arm:
             raise FauveError("rv_per_arm needs a velocity to be fitted; set rv=True")
         if not (isinstance(self.terms, Sequence) and all(isinstance(t, Term) for t in self.terms)):
@@ -59,7 +62,7 @@ class ModelSettings:
     def suited_to(self, grid: Grid) -> Self:
         """Check these against a grid. One of plain vectors has no velocity or default continuum."""
         if grid.wavelength is None:
-            if self.broadenings or self.excluded:
+            if replace(self, rv=False, rv_per_arm=False).broadenings or self.excluded:
                 raise FauveError(
                     "the grid has no wavelengths; leave out vsini, broadening and exclude"
                 )
@@ -116,7 +119,13 @@ class ModelSettings:
 
     @property
     def broadenings(self) -> tuple[Parameter, ...]:
-        return tuple(parameter for parameter in BROADENINGS if getattr(self, parameter.name))
+        rotation = self.doubts_width if self.vsini == "auto" else self.vsini
+        return tuple(compress(BROADENINGS, (rotation, self.broadening)))
+
+    @property
+    def doubts_width(self) -> bool:
+        """Whether `vsini` also stands for any error in the stated resolution, as by default."""
+        return self.vsini == "auto" and bool(self.velocities) and not self.broadening
 
     def velocity(self, arm: int) -> tuple[Parameter, ...]:
         """Return the velocity of an arm, if one is fitted."""

@@ -1,6 +1,6 @@
 """The reduced basis: a few components, at rest and without continuum, for guesses and projections.
 
-Models and data are each divided by their own polynomial, and projected on the models' leading
+Models and data are each divided by their own continuum, and projected on the models' leading
 principal components. A fit there costs a tenth of one on the pixels, and ends close to it.
 """
 
@@ -14,6 +14,7 @@ from fauve.kernels.products import gram
 from fauve.likelihood.cholesky import factorise, solve
 from fauve.models.spectrum.preparing.pixels import Pixels
 from fauve.models.spectrum.preparing.prepared import PreparedGrid
+from fauve.models.spectrum.terms.spline import Spline, eliminate_spline, fit_spline, piece_length
 from fauve.spectra.resampling import resampling
 
 BINNING = 2
@@ -23,6 +24,7 @@ _BASIS_MODELS = 512
 
 # A polynomial through a jagged spectrum can reach zero, so it is held above this share of its mean.
 _LOWEST_CONTINUUM = 0.1
+_LOWEST_SPLINE = 0.01
 
 
 class Reduced(NamedTuple):
@@ -46,6 +48,7 @@ class _Shapes(NamedTuple):
     basis: Array
     free: Array
     n_terms: int
+    spline: Spline
 
 
 class ReducedBasis:
@@ -61,8 +64,8 @@ class ReducedBasis:
     """
 
     def __init__(self, prepared: PreparedGrid) -> None:
-        self.prepared, self.n_terms = prepared, prepared.degree + 1
-        self.components, nuisance = prepared.factors.components, prepared.vectors
+        self.prepared, self.n_terms = prepared, (prepared.degree + 1) * (not prepared.has_spline)
+        self.components, nuisance = prepared.factors.components, prepared.vectors[-1]
         if prepared.pixel_size:
             pixels = np.arange(float(len(prepared.axis)))
             # `bin_pixels` shares each pixel between two bins, which smooths by this much.
@@ -73,17 +76,29 @@ class ReducedBasis:
         abscissa = np.interp(abscissa, abscissa[[0, -1]], [-1, 1])
         legendre = np.polynomial.legendre.legvander(abscissa, max(prepared.degree, 0))
         self._polynomials = np.linalg.qr(legendre)[0].T[: self.n_terms].astype(np.float32)
-        width = row_length(n_pixels)
+        width, self._piece = row_length(n_pixels), piece_length(n_pixels, np.ptp(prepared.axis))
+        self._piece *= prepared.has_spline
         free = np.vstack([self._polynomials * n_pixels**0.5, nuisance])
         self.free = aligned_copy(free, width=width)
+
+        self._continua = self.components @ self._polynomials.T @ self._polynomials
+        if self._piece:
+            places = (np.arange(n_pixels) + 0.5) / self._piece
+            hats = np.maximum(1 - np.abs(places - np.arange(places[-1] + 1)[:, None]), 0)
+            self._continua = (self.components @ np.linalg.pinv(hats) @ hats).astype(np.float32)
 
         n_nodes = len(prepared.emulator.grid)
         sample = self.models(np.random.default_rng(0).permutation(n_nodes)[:_BASIS_MODELS])
         # Coordinates that scale with an absolute brightness must be measured from zero.
-        scaled = prepared.log_scale is not None and not self.n_terms
+        scaled = prepared.log_scale is not None and prepared.degree < 0
         mean = np.zeros(n_pixels, np.float32) if scaled else sample.mean(axis=0)
         size = 32 if prepared.is_bare else 16
-        basis = _principal_components(sample - mean, size)
+        sample = sample - mean
+        if prepared.has_spline:
+            # Or the molecular bands of a few cool stars would take most of the components.
+            sizes = np.linalg.norm(sample, axis=1, keepdims=True)
+            sample /= np.maximum(sizes, np.median(sizes))
+        basis = _principal_components(sample, size)
         chunks = np.array_split(np.arange(n_nodes), -(-n_nodes // (8 * CHUNK)))
         shapes = np.vstack([(self.models(rows) - mean) @ basis.T for rows in chunks])
         self.mean = aligned_copy(mean[None], 1, width)[0]
@@ -94,10 +109,11 @@ class ReducedBasis:
 
     def models(self, nodes: Array) -> Array:
         """Return some nodes' models on the basis's pixels, normalised as the data will be."""
-        models = self.prepared.factors.coefficients[nodes] @ self.components
-        if not self.n_terms:
+        coefficients = self.prepared.factors.coefficients[nodes]
+        models = coefficients @ self.components
+        if self.prepared.degree < 0:
             return models
-        continuum = models @ self._polynomials.T @ self._polynomials
+        continuum = coefficients @ self._continua
         lowest = _LOWEST_CONTINUUM * np.abs(models).mean(axis=1, keepdims=True)
         return models / np.maximum(continuum, lowest + np.float32(1e-30))
 
@@ -114,9 +130,9 @@ class ReducedBasis:
         n, (k, width), size = len(rows), self.basis.shape, self.prepared.pixel_size
         out = Reduced(np.empty((n, k), np.float32), np.empty((n, k, k), np.float32), uniform)
         if not uniform.all():
-            shapes = _Shapes(
-                self.mean, self.basis, self.free[: self.n_terms + most_vectors], self.n_terms
-            )
+            free = self.free[: self.n_terms + most_vectors]
+            spline = Spline.of(self._piece, width, len(free) + k + 1)
+            shapes = _Shapes(self.mean, self.basis, free, self.n_terms, spline)
             position = pixels.position if size else pixels.position[:0]
             work = aligned(len(shapes.free) + k + 3, width)
             _project(rows, shifts / (size or 1), pixels.flux, weight, position, shapes, work, out)
@@ -141,7 +157,7 @@ def _project(
     out: Reduced,
 ) -> None:
     """Project with each pixel's weight, marginalising over the free shapes."""
-    mean, basis, free, n_terms = shapes
+    mean, basis, free, n_terms, spline = shapes
     size = len(free) + len(basis)
     system, values, weights = np.empty((size + 1, size + 1)), work[-2], work[-1]
     for i, row in enumerate(rows):
@@ -155,12 +171,20 @@ def _project(
                 values[p], weights[p] = flux[row, p], root_weight[row, p]
         if n_terms:
             _normalise(values, weights, free[:n_terms], work, system)
+        elif len(spline.ramp):
+            work[0] = 1
+            fit_spline(spline, work[0], values, weights, work[1])
+            _divide(values, weights, work[1], _LOWEST_SPLINE)
+            # The rest of the continuum's effect is marginalised, by a spline at the new weights.
+            fit_spline(spline, mean, values, weights, work[1])
         for p in range(len(values)):
             values[p] -= mean[p]
         _weighted(free, weights, work)
         _weighted(basis, weights, work[len(free) :])
         _weighted(work[-2:-1], weights, work[size:])
         gram(work[: size + 1], system)
+        if len(spline.ramp):
+            eliminate_spline(spline, work[: size + 1], system)
         _eliminate(system, n_terms, len(free), out.root[i], out.target[i])
 
 
@@ -215,9 +239,13 @@ def _normalise(
         term = np.float32(system[n_terms, k])
         for p in range(len(values)):
             continuum[p] += term * polynomials[k, p]
-    lowest = np.float32(_LOWEST_CONTINUUM * level if level > 0 else 1)
+    _divide(values, weights, continuum, _LOWEST_CONTINUUM * level if level > 0 else 1.0)
+
+
+@step
+def _divide(values: Array, weights: Array, continuum: Array, lowest: float) -> None:
     for p in range(len(values)):
-        divisor = max(continuum[p], lowest)
+        divisor = max(continuum[p], np.float32(lowest))
         values[p] /= divisor
         weights[p] *= divisor
 

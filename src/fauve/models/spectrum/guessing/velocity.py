@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fauve.kernels.jit import Array, aligned_copy, kernel, padded, step
-from fauve.kernels.products import TILE, dot_tile, four_rows
+from fauve.kernels.products import TILE, TILE_COLUMNS, dot_tile, four_rows
 from fauve.models.spectrum.arm import Arm
 from fauve.models.spectrum.guessing.reduced_basis import BINNING, ReducedBasis, bin_pixels
 from fauve.models.spectrum.preparing.prepared import PreparedGrid
@@ -165,7 +165,7 @@ def _correlate(data: Array, templates: Array, out: Array) -> None:
     n = len(data) - 3
     lagged = data[3:], data[2 : 2 + n], data[1 : 1 + n], data[:n]
     for j in range(0, len(out), TILE):
-        for t in range(0, len(templates), TILE):
+        for t in range(0, len(templates), TILE_COLUMNS):
             a, b, c, d = four_rows(templates, t)
             dot_tile(lagged, (a[j + 3 :], b[j + 3 :], c[j + 3 :], d[j + 3 :]), out, j, t)
 

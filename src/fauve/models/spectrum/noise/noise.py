@@ -18,6 +18,9 @@ from fauve.models.spectrum.settings import ModelSettings
 # Where neighbours correlate more than this, an outlier has leaked into them too.
 _LEAKY = 0.3
 
+# A pixel in which the emulator's variance is this share of the flux squared is left out.
+_USELESS = np.float32(0.25)
+
 # An estimate of the noise that moves by less than this is not worth another fit.
 _SETTLED = 0.03
 
@@ -26,20 +29,23 @@ class Noise(NamedTuple):
     """The noise of n spectra on w pixels. It begins as `Errors`, whose fields it shares.
 
     Attributes:
+        stated: (n, w) `given`, lowered by the emulator's own scatter.
+        share: (n,) of the pixels' variance that is the data's, and not the emulator's.
         weight: (n, w) `stated` for the pixels in use, and 0 for the rest.
         covered: (n, 2) the range of `pixels.position` that has a model at each one's velocity.
         n_rejected: (n,) outlying pixels.
         threshold: the sigmas beyond which a pixel is an outlier.
     """
 
-    stated: Array
+    given: Array
     n_used: Array
     snr: Array
     known: Array
-    share: Array
     lags: Array
     inflation: Array
     n_spikes: Array
+    stated: Array
+    share: Array
     weight: Array
     covered: Array
     n_rejected: Array
@@ -51,18 +57,18 @@ class Noise(NamedTuple):
         cls, pixels: Pixels, errors: Errors, prepared: PreparedGrid, settings: ModelSettings
     ) -> Noise:
         """Narrow peaks are left out of a robust fit until there is a model to judge them by."""
-        n, weight = len(pixels.flux), errors.stated
+        n, weight = len(pixels.flux), errors.given
+        stated = aligned_copy(weight) if prepared.has_scatter else weight
         if settings.robust:
             weight = without_spikes(pixels.flux, weight, errors.inflation)
-        elif settings.velocities:
+        elif settings.velocities or prepared.has_scatter:
             weight = aligned_copy(weight)
-        covered, threshold = (
-            np.tile([-np.inf, np.inf], (n, 1)),
+        covered, n_rejected = np.tile([-np.inf, np.inf], (n, 1)), np.zeros(n, int)
+        threshold, ripples = (
             OUTLIER_SIGMAS if settings.robust else np.inf,
+            Ripples.of(prepared, weight),
         )
-        return cls(
-            *errors, weight, covered, np.zeros(n, int), threshold, Ripples.of(prepared, weight)
-        )
+        return cls(*errors, stated, np.ones(n), weight, covered, n_rejected, threshold, ripples)
 
     @property
     def correlated(self) -> Array:
@@ -80,15 +86,25 @@ class Noise(NamedTuple):
 
     def drop(self, unusable: Array) -> None:
         """Leave some of the (n, w) pixels out for good."""
-        self.stated[unusable] = self.weight[unusable] = 0
+        self.given[unusable] = self.stated[unusable] = self.weight[unusable] = 0
         self.n_used[:] = np.count_nonzero(self.weight, axis=1)
 
-    def start(self, pixels: Pixels, covered: Array | None) -> None:
-        """Get ready for a fit, within any (n, 2) range of positions."""
+    def keep_within(self, pixels: Pixels, covered: Array | None) -> None:
+        """Leave out the pixels beyond any (n, 2) range of positions."""
         if covered is not None:
             self.covered[:] = covered
             _keep_within(pixels.position, self.covered, self.weight, self.n_used)
-        self.ripples.plan(np.arange(len(self.weight)), pixels, self.weight)
+
+    def add_scatter(
+        self, pixels: Pixels, prepared: PreparedGrid, rows: Array, kinds: Array, shifts: Array
+    ) -> None:
+        """Allow for the emulator's scatter in some rows, as it is for their kinds and shifts."""
+        if prepared.has_scatter:
+            offsets = shifts / (prepared.pixel_size or 1)
+            _add_scatter(
+                self, pixels, rows, kinds, offsets, prepared.scatter**2, prepared.local_variance
+            )
+        self.ripples.plan(rows, pixels, self.weight)
 
     def review(
         self,
@@ -116,6 +132,40 @@ class Noise(NamedTuple):
         return (
             banded_sandwich(design, influence, self.lags[rows]) / self.inflation[rows, None, None]
         )
+
+
+@kernel
+def _add_scatter(
+    noise: Noise,
+    pixels: Pixels,
+    rows: Array,
+    kinds: Array,
+    offsets: Array,
+    least: float,
+    variance: Array,
+) -> None:
+    one, local = np.float32(1), np.empty(pixels.flux.shape[1], np.float32)
+    for slot, i in enumerate(rows):
+        position, table = pixels.position[min(i, len(pixels.position) - 1)], variance[kinds[slot]]
+        offset, last = np.float32(offsets[slot] - 0.5), np.float32(len(table) - 1)
+        for p in range(len(local)):
+            local[p] = table[np.uint32(min(max(position[p] - offset, np.float32(0)), last))]
+        # Where the level of the noise is measured, it takes in the scatter that all pixels have.
+        everywhere, inflation = np.float32(least * noise.known[i]), np.float32(noise.inflation[i])
+        flux, given, stated, weight = (
+            pixels.flux[i],
+            noise.given[i],
+            noise.stated[i],
+            noise.weight[i],
+        )
+        n_stated = n_used = shares = np.float32(0)
+        for p in range(len(local)):
+            share = one / (one + inflation * (everywhere + local[p]) * (flux[p] * given[p]) ** 2)
+            stated[p] = new = given[p] * np.sqrt(share) if local[p] < _USELESS else np.float32(0)
+            weight[p] = new if weight[p] > 0 else np.float32(0)
+            n_stated, n_used = n_stated + np.float32(new > 0), n_used + np.float32(weight[p] > 0)
+            shares += share if new > 0 else np.float32(0)
+        noise.share[i], noise.n_used[i] = shares / max(n_stated, one), n_used
 
 
 @kernel
@@ -165,16 +215,16 @@ def _review(
             factor = float(max(scatter * (count / (count - n_parameters)) ** 0.5, least))
             factor = factor if factor > 0 and abs(factor - 1) > _SETTLED else 1.0
             noise.snr[i] /= factor
-        changed[slot] = _adopt(kept, np.float32(1 / factor), noise.stated[i], weight) > 0
+        changed[slot] = _adopt(kept, np.float32(1 / factor), noise.given[i], weight) > 0
 
 
 @step
-def _adopt(kept: Array, factor: Real, stated: Array, weight: Array) -> Real:
+def _adopt(kept: Array, factor: Real, given: Array, weight: Array) -> Real:
     """Take up new weights times `factor`, and return how many differ from the old."""
     differences = np.float32(0)
     for p in range(len(kept)):
         new = kept[p] * factor
         differences += np.float32(new != weight[p])
-        stated[p] *= factor
+        given[p] *= factor
         weight[p] = new
     return differences

@@ -35,7 +35,7 @@ class Ripples(NamedTuple):
 
     Attributes:
         sizes: (n,) their rms change across `length` Angstrom.
-        gains: (n, 2, w) the filter. It has no rows where the emulator knows nothing of its errors.
+        gains: (n, 2, w) the filter. It has no rows without a calibration, or with a spline.
         choices: the sizes that are tried.
         largest: the size beyond which a fit is poor.
     """
@@ -49,7 +49,8 @@ class Ripples(NamedTuple):
     @classmethod
     def of(cls, prepared: PreparedGrid, weight: Array) -> Ripples:
         instrument, foreign = prepared.setup.instrument, prepared.is_foreign
-        (n, width), allowed, usual = weight.shape, len(prepared.vectors) > 0, instrument.ripple
+        (n, width), usual = weight.shape, instrument.ripple
+        allowed = bool(prepared.amplitudes) and not prepared.has_spline
         return cls(
             np.full(n, usual * allowed, np.float32),
             aligned(n * allowed, 2, width),

@@ -116,16 +116,3 @@ def _scale(
         weight[p] = inverse_error[p] * up
     for p in range(len(flux), len(clean)):
         clean[p] = weight[p] = 0
-
-
-@kernel
-def add_scatter(flux: Array, weight: Array, variance: Array, noise_share: Array) -> None:
-    """Add a variance, relative to the flux, to that of each pixel."""
-    for i in range(len(flux)):
-        relative, count, total = np.float32(variance[i]), np.float32(0), np.float32(0)
-        for p in range(flux.shape[1]):
-            share = np.float32(1) / (np.float32(1) + relative * (flux[i, p] * weight[i, p]) ** 2)
-            count += np.float32(weight[i, p] > 0)
-            total += share if weight[i, p] > 0 else np.float32(0)
-            weight[i, p] *= np.sqrt(share)
-        noise_share[i] = total / max(count, np.float32(1))

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fauve.kernels.jit import Array, aligned_copy, padded, row_length
-from fauve.models.spectrum.preparing.cleaning import add_scatter, clean, guess_noise
+from fauve.kernels.jit import Array, aligned, kernel, padded, row_length
+from fauve.models.spectrum.preparing.cleaning import clean, guess_noise
 from fauve.models.spectrum.preparing.prepared import PreparedGrid
 from fauve.models.spectrum.preparing.setup import Window, has_own_width
 from fauve.models.spectrum.preparing.smoothing import to_models_width
@@ -40,22 +40,20 @@ class Errors(NamedTuple):
     """The errors of some `Pixels`, before any fit.
 
     Attributes:
-        stated: (n, w) 1 / error, or 0 for a bad pixel. It is divided by sqrt(`inflation`).
+        given: (n, w) 1 / error, or 0 for a bad pixel. It is divided by sqrt(`inflation`).
         n_used: (n,) pixels.
         snr: (n,) the mean of flux / error, before any smoothing.
         known: (n,) whether the errors were given.
-        share: (n,) of the pixels' variance that is the data's. The rest is the emulator's.
         lags: (n, lags) correlation of the noise.
         inflation: (n,) how many pixels of this noise carry one independent measurement of a smooth
             signal. Weights are lowered by it, so that chi-square can be set against priors.
         n_spikes: (n,) raw pixels that were rejected before any smoothing.
     """
 
-    stated: Array
+    given: Array
     n_used: Array
     snr: Array
     known: Array
-    share: Array
     lags: Array
     inflation: Array
     n_spikes: Array
@@ -66,7 +64,7 @@ def load(
 ) -> tuple[Pixels, Errors]:
     """Cut one arm to its window, bring it to the models' resolution, and weigh its pixels."""
     arm, n = spectra.arm(window.arm), len(spectra)
-    wavelength, flux = _cut(arm.wavelength, window), _cut(_masked(arm, settings), window)
+    wavelength, flux = _cut(arm.wavelength, window), _cut(_masked(arm, prepared, settings), window)
     known = np.full(n, arm.error is not None) & (arm.error_known is None or arm.error_known)
     error = np.ones((1, 1), flux.dtype) if arm.error is None else _cut(arm.error, window)
     if not known.all():
@@ -82,24 +80,17 @@ def load(
         wavelength, axis, width = (a[:, :: window.stride] for a in (wavelength, axis, width))
     if arm.barycentric is not None:
         axis = axis + doppler(arm.barycentric)
-    position, usable = _place(axis, prepared)
+    position, usable, abscissa = _place(axis, wavelength, prepared)
     lags = np.broadcast_to(lags, (n, lags.shape[1])).copy()
     inflation = np.ones(n) + np.maximum(2 * sum(lags.T), 0)
 
     cleaned = clean(flux, error, usable, inflation, prepared.emulator.unit * (prepared.degree < 0))
     if not known.all():
         guess_noise(cleaned, np.flatnonzero(~known), inflation)
-    share = np.ones(n)
-    if prepared.scatter:
-        variance = np.where(known, prepared.scatter**2 * inflation, 0)
-        add_scatter(cleaned.flux, cleaned.weight, variance, share)
-    abscissa = aligned_copy(np.nan_to_num(wavelength - prepared.middle), width=position.shape[1])
     own = (width / prepared.pixel_size) ** 2 if own_width else width[:0]
     pixels = Pixels(cleaned.flux, cleaned.scale, position, usable, abscissa, own.astype("f4", "C"))
     snr, n_spikes = cleaned.snr * quietening[:, 0], n_spikes[:, 0].astype(int)
-    return pixels, Errors(
-        cleaned.weight, cleaned.n_used, snr, known, share, lags, inflation, n_spikes
-    )
+    return pixels, Errors(cleaned.weight, cleaned.n_used, snr, known, lags, inflation, n_spikes)
 
 
 def share_scale(arms: Sequence[tuple[Pixels, Errors]]) -> None:
@@ -109,7 +100,7 @@ def share_scale(arms: Sequence[tuple[Pixels, Errors]]) -> None:
     for pixels, errors in arms:
         ratio = np.where(errors.n_used, pixels.scale / scale, 1).astype(np.float32)[:, None]
         pixels.flux[:] *= ratio
-        errors.stated[:] /= ratio
+        errors.given[:] /= ratio
         pixels.scale[:] = scale
 
 
@@ -123,12 +114,25 @@ def _on_flux_scale(error: Array, flux: Array, known: Array) -> Array:
     return error * np.divide(flux_size, error_size, out=np.ones_like(flux_size), where=usable)
 
 
-def _masked(arm: Spectra, settings: ModelSettings) -> Array:
-    mask = False if arm.mask is None else arm.mask
-    for low, high, medium in settings.excluded:
-        low, high = convert_medium(np.array([low, high]), medium, arm.medium)
-        mask = mask | ((arm.wavelength >= low) & (arm.wavelength <= high))
-    return arm.flux if mask is False else np.where(mask, np.nan, arm.flux)
+def _masked(arm: Spectra, prepared: PreparedGrid, settings: ModelSettings) -> Array:
+    ranges, sky, mask = settings.excluded, prepared.setup.instrument.sky, arm.mask
+    if prepared.has_spline and sky:
+        ranges = ranges + [(low, high, "air") for low, high in sky.opaque]
+    if ranges:
+        ends = np.array([convert_medium(np.array(r[:2]), r[2], arm.medium) for r in ranges])
+        inside = _within_any(np.array(arm.wavelength, ndmin=2, order="C"), ends)
+        mask = inside if mask is None else inside | mask
+    return arm.flux if mask is None else np.where(mask, np.nan, arm.flux)
+
+
+@kernel
+def _within_any(wavelength: Array, ranges: Array) -> Array:
+    inside = np.zeros(wavelength.shape, np.bool_)
+    for i in range(len(inside)):
+        for k in range(len(ranges)):
+            first = np.searchsorted(wavelength[i], ranges[k, 0])
+            inside[i, first : np.searchsorted(wavelength[i], ranges[k, 1], "right")] = True
+    return inside
 
 
 def _cut(array: Array, window: Window) -> Array:
@@ -141,20 +145,50 @@ def _cut(array: Array, window: Window) -> Array:
         taken = array[:, first[0] : first[0] + width]
         lacking = ((0, 0), (0, width - taken.shape[1]))
         return taken if taken.shape[1] == width else np.pad(taken, lacking, constant_values=np.nan)
-    filled = np.full((len(array), array.shape[1] + width), np.nan, array.dtype)
-    filled[:, : array.shape[1]] = array
-    runs = np.lib.stride_tricks.sliding_window_view(filled, width, axis=1)
-    return runs[np.arange(len(array)), first]
+    taken = np.empty((len(array), width), array.dtype)
+    _take_runs(np.require(array, requirements=["C", "W"]), first, taken)
+    return taken
 
 
-def _place(axis: Array, prepared: PreparedGrid) -> tuple[Array, Array]:
-    """Return the pixels' places on the prepared grid, and which of them it can ever cover."""
-    if prepared.pixel_size:
-        place, width = (axis - prepared.axis[0]) / prepared.pixel_size, padded(axis.shape[1])
-    else:
-        place, width = np.arange(axis.shape[1])[None], row_length(axis.shape[1])
+@kernel
+def _take_runs(array: Array, first: Array, taken: Array) -> None:
+    for i in range(len(taken)):
+        run = array[i, first[i] :][: taken.shape[1]]
+        for p in range(taken.shape[1]):
+            taken[i, p] = run[p] if p < len(run) else np.nan
+
+
+def _place(axis: Array, wavelength: Array, prepared: PreparedGrid) -> tuple[Array, Array, Array]:
+    """Return the `position`, `reached` and `abscissa` of `Pixels`."""
+    width = (padded if prepared.pixel_size else row_length)(axis.shape[1])
+    (position, abscissa), reached = aligned(2, len(axis), width), np.zeros((len(axis), width), bool)
     low, high = prepared.valid + prepared.shifts + [-1e-7, 1e-7]
-    usable = (axis >= low) & (axis <= high)
-    reached = np.zeros((len(axis), width), bool)
-    reached[:, : axis.shape[1]] = usable
-    return aligned_copy(np.where(usable, place, 0), width=width), reached
+    frame = low, high, prepared.axis[0], float(prepared.pixel_size), prepared.middle
+    _fill_places(
+        np.ascontiguousarray(axis),
+        np.ascontiguousarray(wavelength),
+        frame,
+        position,
+        reached,
+        abscissa,
+    )
+    return position, reached, abscissa
+
+
+@kernel
+def _fill_places(
+    axis: Array,
+    wavelength: Array,
+    frame: tuple[float, ...],
+    position: Array,
+    reached: Array,
+    abscissa: Array,
+) -> None:
+    (low, high, origin, size, middle), n_pixels = frame, axis.shape[1]
+    position[:, n_pixels:] = abscissa[:, n_pixels:] = 0
+    for i in range(len(axis)):
+        own = wavelength[min(i, len(wavelength) - 1)]
+        for p in range(n_pixels):
+            reached[i, p] = inside = (axis[i, p] >= low) & (axis[i, p] <= high)
+            position[i, p] = ((axis[i, p] - origin) / size if size else p) if inside else 0.0
+            abscissa[i, p] = own[p] - middle if own[p] > 0 else 0.0

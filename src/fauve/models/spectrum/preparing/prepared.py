@@ -24,11 +24,17 @@ Built = TypeVar("Built")
 # At this sampling, cubic splines shift the models to within 1e-4 rms of their flux.
 _PIXELS_PER_FWHM = 3.2
 
+# And at this one to within 4e-4, which is less than the error of any models of a wide range.
+_PIXELS_PER_FWHM_IF_WIDE = 2.5
+
 # Pixels past each end of the axis, which hold the end's value.
 _MARGIN = 16
 
 # The models are trusted no nearer to their ends than this many sigmas of the smoothing kernel.
 _END_SIGMAS = 2.5
+
+# Normalised models that span more than this in ln(wavelength) get a spline for their continuum.
+_WIDE = 0.3
 
 # The spectra of one survey seldom differ in resolution by more than this factor.
 _OTHER_INSTRUMENT = 1.3
@@ -50,12 +56,13 @@ class PreparedGrid:
         observed: the Angstrom at which the data may meet that range.
         gaps: (few, 2) ranges within it where the emulator has no pixels.
         width: (n_pixels,) the models' line width.
-        factors, vectors, scatter: as in `Resampled`.
+        factors, vectors, scatter, local_variance: as in `Resampled`.
         amplitudes: the parameters of the vectors.
         components: `factors.components`, laid out for the kernels.
         interpolator: from the labels to coefficients.
         log_scale: interpolates the brightness that was taken out of absolute fluxes, if any.
         degree: of the continuum, or -1 for none.
+        has_spline: whether the continuum is a spline, in place of that polynomial.
         is_foreign: whether the data are from another instrument than any reference stars'.
         is_coarser: whether that one's lines are broader.
         is_bare: whether the models meet the data with no shift, continuum or vectors.
@@ -64,6 +71,10 @@ class PreparedGrid:
     def __init__(self, emulator: Emulator, setup: Setup, settings: ModelSettings) -> None:
         self.emulator, self.setup = emulator, setup
         self.shifts = doppler(np.array(settings.velocities or (0.0, 0.0)))
+        is_wide = np.ptp(emulator.span) > _WIDE and not emulator.grid.is_absolute
+        self.has_spline = settings.continuum == "spline" or (
+            settings.continuum == "auto" and is_wide
+        )
         if setup.pixels is None:
             self.pixel_size, self.axis = self._equal_steps(
                 sum(p.bounds[1] for p in settings.broadenings)
@@ -73,9 +84,11 @@ class PreparedGrid:
         self.middle, self.width = np.exp(self.axis.mean()), self._line_width(self.axis)
         self.valid, self.gaps = self._valid_range(), self._gaps()
         self.observed = np.exp(np.clip(self.valid + self.shifts, *setup.span))
-        self.degree = self._continuum_degree(settings.continuum)
-        self.factors, self.vectors, self.scatter = emulator.resample(self.axis, self.width)
-        self.amplitudes = amplitudes("model error", len(self.vectors))
+        self.degree = 0 if self.has_spline else self._continuum_degree(settings.continuum)
+        resampled = emulator.resample(self.axis, self.width)
+        self.factors, self.vectors, self.scatter, self.local_variance = resampled
+        self.has_scatter = bool(self.scatter or self.local_variance.any())
+        self.amplitudes = amplitudes("model error", self.vectors.shape[1])
         self.components = self.for_kernels(self.factors.components)
         self.log_scale = None
         if emulator.grid.has_log_scale:
@@ -84,7 +97,7 @@ class PreparedGrid:
         ratio = emulator.width_ratio(self.axis, self._stated_width(self.axis))
         self.is_coarser = ratio >= _OTHER_INSTRUMENT
         self.is_foreign = self.is_coarser or ratio <= 1 / _OTHER_INSTRUMENT
-        self.is_bare = not (self.pixel_size or self.degree >= 0 or len(self.vectors))
+        self.is_bare = not (self.pixel_size or self.degree >= 0 or self.amplitudes)
         self._cache: dict[Hashable, Any] = {}
         self._lock = threading.RLock()
 
@@ -110,10 +123,13 @@ class PreparedGrid:
 
     def for_kernels(self, rows: Array) -> Array:
         """Lay out some rows of values on `axis` as `components` is."""
-        if self.pixel_size and len(rows):
+        if self.pixel_size and rows.size:
             rows = np.fft.rfft(rows.astype(np.float64)) * _to_b_splines(len(self.axis))
             rows = np.fft.irfft(rows, len(self.axis))
-        return aligned_copy(rows, width=row_length(len(self.axis)))
+        width = row_length(len(self.axis))
+        return aligned_copy(rows.reshape(-1, len(self.axis)), width=width).reshape(
+            *rows.shape[:-1], width
+        )
 
     def in_gaps(self, position: Array, shifts: Array) -> Array:
         """Tell which pixels of `Pixels.position` fall in `gaps`, at (n,) shifts."""
@@ -142,7 +158,8 @@ class PreparedGrid:
         steps = np.diff(own[max(np.searchsorted(own, low) - 1, 0) : np.searchsorted(own, high) + 1])
         finest = max(steps.min(), steps.mean() / 8) / 2
         width = self._line_width(np.linspace(low, high, 257)).min()
-        size = max(width * FWHM_PER_SIGMA / _PIXELS_PER_FWHM, finest)
+        sampling = _PIXELS_PER_FWHM_IF_WIDE if self.has_spline else _PIXELS_PER_FWHM
+        size = max(width * FWHM_PER_SIGMA / sampling, finest)
         n_pixels = row_length(int((high - low) / size) + 2 * _MARGIN)
         return size, low + size * (np.arange(n_pixels) - _MARGIN)
 

@@ -77,18 +77,15 @@ def _finely(prepared: PreparedGrid, *terms: Term) -> tuple[Array, Sequence[list[
 
 
 @step
-def add_stationary(
+def sum_stationary(
     term: Stationary, row: int, amounts: Array, weight: Array, model: Array, derivatives: Array
 ) -> None:
-    """Add the shapes to the model, and put them, weighted, in any rows that `derivatives` has."""
+    """Set `model` to the sum of the shapes, and put them, weighted, in any `derivatives`."""
     samples, sizes = term.samples[min(row, len(term.samples) - 1)], term.sizes[row]
     for p in range(len(samples)):
-        if not 0 < samples[p] < len(term.shapes) - 1:
-            derivatives[:, p] = 0
-            continue
         shapes, total = term.shapes[samples[p]], np.float32(0)
         for k in range(len(amounts)):
             total += np.float32(amounts[k]) * sizes[k] * shapes[k]
-        model[p] += total
+        model[p] = total
         for k in range(len(derivatives)):
             derivatives[k, p] = weight[p] * sizes[k] * shapes[k]

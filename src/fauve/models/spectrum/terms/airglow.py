@@ -33,7 +33,11 @@ class Airglow(Term):
     @classmethod
     def of(cls, prepared: PreparedGrid) -> list["Airglow"]:
         """Return the term that an arm needs, if any."""
-        if (sky := prepared.setup.instrument.sky) is None or not prepared.is_coarser:
+        if (
+            (sky := prepared.setup.instrument.sky) is None
+            or prepared.has_spline
+            or not prepared.is_coarser
+        ):
             return []
         low, high = np.clip(prepared.observed, *sky.window).tolist()
         return [cls(sky, (low, high))] * (low < high)

@@ -26,20 +26,13 @@ class Continuum(NamedTuple):
 
 @step
 def multiply_by_continuum(
-    continuum: Continuum,
-    row: int,
-    terms: Array,
-    abscissa: Array,
-    weight: Array,
-    star: Array,
-    derivatives: Array,
+    continuum: Continuum, weight: Array, star: Array, derivatives: Array
 ) -> None:
     """Multiply the star's model and its derivatives, which are weighted too.
 
     Any rows that `derivatives` has get the weighted derivatives along the continuum's terms.
     """
     polynomials, total, model = continuum.rows, continuum.rows[-1], star[0]
-    _legendre(terms, abscissa, continuum.frame[row], polynomials)
     for k in range(len(derivatives)):
         for p in range(len(model)):
             derivatives[k, p] = weight[p] * model[p] * polynomials[k, p]
@@ -52,7 +45,8 @@ def multiply_by_continuum(
 
 
 @step
-def _legendre(terms: Array, abscissa: Array, frame: Array, rows: Array) -> None:
+def legendre(terms: Array, abscissa: Array, frame: Array, rows: Array) -> None:
+    """Fill `Continuum.rows`."""
     one, total = np.float32(1), rows[len(terms)]
     constant = np.float32(terms[0]) if len(terms) else one
     for p in range(len(total)):

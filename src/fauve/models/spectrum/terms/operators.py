@@ -5,12 +5,16 @@ Each step works on the first `n_rows` of a matrix: the model, and then its deriv
 
 import numpy as np
 
-from fauve.kernels.jit import Array, step
+from fauve.kernels.jit import LANES, Array, step
 from fauve.kernels.products import combine_one
+from fauve.kernels.vectors import fill, load, load_runs, multiply_add, store
 from fauve.spectra.resampling import STENCIL, add_interpolation
 
 ROTATION, GAUSSIAN = 0, 1
 PROFILES = {"vsini": ROTATION, "broadening": GAUSSIAN}
+
+VARIANCE_PER_SQUARE = {"vsini": 0.225, "broadening": 1.0}
+"""The variance that each adds to a line, for a unit of its square."""
 
 LIMB_DARKENING = 0.6
 """The linear coefficient of the rotation profile (Gray 2005)."""
@@ -49,29 +53,29 @@ def broaden(
     """Convolve with a profile of width sqrt(`squared`) pixels.
 
     `derivative`, unless it is empty, gets the model's derivative with respect to `squared`. Lines
-    change in proportion to that, even at no width at all.
+    change in proportion to that, even at no width at all, and are sharpened if it is negative.
     """
-    change = 0.01 + 0.01 * squared
-    reach = (squared + change) ** 0.5 * (1 if profile == ROTATION else GAUSSIAN_REACH)
+    change = 0.01 + 0.01 * abs(squared)
+    reach = (abs(squared) + change) ** 0.5 * (1 if profile == ROTATION else GAUSSIAN_REACH)
     half = min(int(reach) + STENCIL // 2, (taps.shape[1] - 1) // 2)
     n_nodes = 12 + 3 * int(reach)
     if len(derivative):
-        _profile_taps(profile, (squared + change) ** 0.5, n_nodes, half, taps[0])
-        _profile_taps(profile, max(squared - change, 0.0) ** 0.5, n_nodes, half, taps[1])
+        _profile_taps(profile, squared + change, n_nodes, half, taps[0])
+        _profile_taps(profile, squared - change, n_nodes, half, taps[1])
         for j in range(2 * half + 1):
-            taps[0, j] = (taps[0, j] - taps[1, j]) / (change + min(squared, change))
+            taps[0, j] = (taps[0, j] - taps[1, j]) / (2 * change)
         _convolve(rows[0], taps[0], half, scratch, derivative[0])
-    _profile_taps(profile, squared**0.5, n_nodes, half, taps[0])
+    _profile_taps(profile, squared, n_nodes, half, taps[0])
     for r in range(n_rows):
         _convolve(rows[r], taps[0], half, scratch, rows[r])
 
 
 @step
-def _profile_taps(profile: int, width: float, n_nodes: int, half: int, taps: Array) -> None:
+def _profile_taps(profile: int, squared: float, n_nodes: int, half: int, taps: Array) -> None:
     """Integrate the profile against the interpolating polynomial, so it may be any width."""
     for j in range(2 * half + 1):
         taps[j] = 0
-    total = 0.0
+    total, width = 0.0, abs(squared) ** 0.5
     for node in range(n_nodes):
         angle = np.pi * (node + 0.5) / n_nodes
         x, sine = np.cos(angle), np.sin(angle)
@@ -85,7 +89,8 @@ def _profile_taps(profile: int, width: float, n_nodes: int, half: int, taps: Arr
         add_interpolation(_STENCIL, place - first, weight, taps[first:])
         total += weight
     for j in range(2 * half + 1):
-        taps[j] /= total
+        taps[j] /= total if squared >= 0 else -total
+    taps[half] += 2 * (squared < 0)
 
 
 _STENCIL = np.arange(float(STENCIL))
@@ -123,30 +128,14 @@ def locate(position: Array, shift: float, n_knots: int, index: Array, weights: A
         weights[6, p], weights[7, p] = s * (np.float32(2) - np.float32(1.5) * s), half * t * t
 
 
-def windows(rows: Array) -> Array:
-    """View each run of four float32 values as one item, so that one load fetches them all.
-
-    That makes `gather` and `interpolate` three times as fast as indexing the four in turn.
-    """
-    shape = (len(rows), rows.shape[1] - 3)
-    return np.ndarray(shape, np.complex128, rows, strides=rows.strides)
-
-
 @step
-def gather(row_windows: Array, index: Array, gathered: Array) -> None:
-    """Fetch the four coefficients around each pixel."""
-    for p in range(len(index)):
-        gathered[p] = row_windows[index[p]]
-
-
-@step
-def interpolate(neighbours: Array, weights: Array, out: Array) -> None:
-    """Sum what `gather` fetched, seen as float32 again, with four rows of weights from `locate`."""
-    for p in range(len(out)):
-        a, b, c, d = (
-            neighbours[4 * p],
-            neighbours[4 * p + 1],
-            neighbours[4 * p + 2],
-            neighbours[4 * p + 3],
+def interpolate(row: Array, index: Array, weights: Array, out: Array) -> None:
+    """Sum the four B-splines around each pixel, with four rows of weights from `locate`."""
+    width = len(out)
+    for p in range(0, width, LANES):
+        a, b, c, d = load_runs(row, index, p)
+        first = multiply_add(
+            b, load(weights, width + p), multiply_add(a, load(weights, p), fill(-0.0))
         )
-        out[p] = weights[0, p] * a + weights[1, p] * b + weights[2, p] * c + weights[3, p] * d
+        first = multiply_add(c, load(weights, 2 * width + p), first)
+        store(out, p, multiply_add(d, load(weights, 3 * width + p), first))

@@ -4,6 +4,7 @@ A matrix product expands the model and its derivatives on the prepared grid's pi
 are the data's own, operators then take them to each spectrum's resolution and wavelengths.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,36 +12,43 @@ import numpy as np
 from fauve.kernels.jit import Array, aligned, kernel, step
 from fauve.kernels.products import combine, combine_one, scale
 from fauve.likelihood.parameters import Parameter
+from fauve.models.spectrum.preparing.local_bases import LocalBases
 from fauve.models.spectrum.preparing.pixels import Pixels
 from fauve.models.spectrum.preparing.prepared import PreparedGrid
 from fauve.models.spectrum.settings import ModelSettings
 from fauve.models.spectrum.terms import operators
 from fauve.models.spectrum.terms.additive import tabulate
-from fauve.models.spectrum.terms.operators import blur, broaden, gather, interpolate, locate
+from fauve.models.spectrum.terms.operators import blur, broaden, interpolate, locate
 from fauve.models.spectrum.terms.term import Term
 from fauve.spectra.wavelengths import SPEED_OF_LIGHT
+
+# Lines may prove sharper than stated by up to this share of their variance.
+_SHARPEST = 0.6
 
 
 class Optics(NamedTuple):
     """What the kernels read of a `Star`, and their scratch space.
 
     Attributes:
+        components, rotations: those of `LocalBases`.
+        shapes: those of the terms that move with the star.
+        vectors: (kinds, a, pixels) the emulator's errors, and `kinds`, which each spectrum has.
         profiles: which of `operators.PROFILES` each broadening has.
         pixel_size: in km/s, or 0 on the data's own pixels.
         at_rest: the model and its derivatives on the prepared grid's pixels.
-        windows, neighbours, as_floats: `at_rest` in runs of four, and one such run for each pixel.
     """
 
     components: Array
+    rotations: Array
+    shapes: Array
     vectors: Array
+    kinds: Array
     profiles: Array
     pixel_size: float
     moves: bool
     blur: Array
+    local: Array
     at_rest: Array
-    windows: Array
-    neighbours: Array
-    as_floats: Array
     knots: Array
     weights: Array
     taps: Array
@@ -50,11 +58,17 @@ class Optics(NamedTuple):
 class Star:
     """The star in one arm of n spectra. Its `parameters` are those besides the labels."""
 
-    def __init__(self, prepared: PreparedGrid, settings: ModelSettings, arm: int) -> None:
+    def __init__(self, prepared: PreparedGrid, settings: ModelSettings, arm: int, n: int) -> None:
         self.prepared, self.broadenings = prepared, settings.broadenings
-        self.velocity = settings.velocity(arm)
-        amounts, self._vectors = prepared.cached(_vectors, *(t for t in settings.terms if t.moves))
-        self.parameters = [*amounts, *self.broadenings, *self.velocity]
+        if settings.doubts_width:
+            (rotation,), width = self.broadenings, prepared.width.min() * SPEED_OF_LIGHT
+            lowest = -width * (_SHARPEST / operators.VARIANCE_PER_SQUARE["vsini"]) ** 0.5
+            self.broadenings = (replace(rotation, bounds=(lowest, rotation.bounds[1])),)
+        self.velocity, self.bases = settings.velocity(arm), prepared.cached(LocalBases)
+        amounts, self._shapes = prepared.cached(_shapes, *(t for t in settings.terms if t.moves))
+        self.parameters = [*amounts, *self.broadenings, *prepared.amplitudes, *self.velocity]
+        self._vectors = prepared.cached(_vectors)
+        self.kinds, self.cells = np.full(n, len(self._vectors) - 1), np.zeros(n, int)
         self._blur = np.empty((0, 0), np.float32)
 
     def place(self, pixels: Pixels, shifts: Array) -> None:
@@ -67,85 +81,100 @@ class Star:
 
     def optics(self, rows: Array) -> Optics:
         """Return what `expand_star` needs in order to fill these rows."""
-        components, width = self.prepared.components, rows.shape[1]
+        components, width = self.bases.components, rows.shape[1]
         size = self.prepared.pixel_size * SPEED_OF_LIGHT
-        at_rest = aligned(len(rows), components.shape[1]) if size else rows
+        at_rest = aligned(len(rows), components.shape[2]) if size else rows
         widest = [p.bounds[1] * operators.GAUSSIAN_REACH for p in self.broadenings]
         n_taps = 2 * int(1.1 * max(widest) / size) + 16 if widest else 0
-        neighbours = aligned(4 * width)
         return Optics(
             components,
+            self.bases.rotations,
+            self._shapes,
             self._vectors,
+            self.kinds,
             np.array([operators.PROFILES[p.name] for p in self.broadenings], np.int64),
             size,
             bool(self.velocity),
             self._blur,
+            aligned(len(rows), components.shape[1]),
             at_rest,
-            operators.windows(at_rest),
-            neighbours.view(np.complex128),
-            neighbours,
             knots=np.empty(width, np.uint32),
             weights=aligned(8, width),
-            taps=aligned(2, max(n_taps, len(self._vectors))),
+            taps=aligned(2, max(n_taps, len(self.parameters))),
             scratch=aligned(at_rest.shape[1] + n_taps),
         )
 
 
-def _vectors(prepared: PreparedGrid, *terms: Term) -> tuple[list[Parameter], Array]:
-    """Return the amounts and the shapes of the emulator's errors and of some terms."""
-    parts = [(list(prepared.amplitudes), prepared.vectors)]
-    parts += [tabulate(prepared, term, prepared.axis) for term in terms]
-    shapes = np.vstack([shapes for _, shapes in parts])
+def _vectors(prepared: PreparedGrid) -> Array:
+    return prepared.for_kernels(prepared.vectors)
+
+
+def _shapes(prepared: PreparedGrid, *terms: Term) -> tuple[list[Parameter], Array]:
+    parts = [tabulate(prepared, term, prepared.axis) for term in terms]
+    shapes = np.vstack([np.empty((0, len(prepared.axis))), *(shapes for _, shapes in parts)])
     return [amount for amounts, _ in parts for amount in amounts], prepared.for_kernels(shapes)
 
 
 @step
 def expand_star(
-    star: Optics, row: int, coefficients: Array, own: Array, position: Array, rows: Array
+    star: Optics, row: int, cell: int, coefficients: Array, own: Array, position: Array, rows: Array
 ) -> None:
     """Fill rows[0] with the model. Any more rows get its derivatives, in the parameters' order."""
-    n_rows, amounts = len(coefficients), own[: len(star.vectors)]
-    combine(coefficients, star.components, star.at_rest)
-    if len(amounts):
-        _add_vectors(star, amounts)
-    for k in range(len(amounts) * (len(rows) > 1)):
-        scale(star.vectors[k], 1, star.at_rest[n_rows])
-        n_rows += 1
-    if not star.pixel_size:
-        return
+    n_rows, derivatives = len(coefficients), len(rows) > 1
+    if len(star.rotations):
+        combine(coefficients, star.rotations[cell], star.local)
+        coefficients = star.local[:n_rows]
+    combine(coefficients, star.components[cell], star.at_rest)
+    _add(star, star.shapes, own)
+    for k in range(len(star.shapes) * derivatives):
+        scale(star.shapes[k], 1, star.at_rest[n_rows + k])
+    n_rows, own = n_rows + len(star.shapes) * derivatives, own[len(star.shapes) :]
     if len(star.blur):
         blur(star.at_rest, n_rows, star.blur[row], star.scratch)
-    to_pixels = star.pixel_size**-2
     for b, profile in enumerate(star.profiles):
-        new, squared = star.at_rest[n_rows : len(rows)][:1], own[len(amounts) + b] * to_pixels
-        broaden(star.at_rest, n_rows, new, profile, squared, star.taps, star.scratch)
-        if len(new):
+        new, to_pixels = star.at_rest[n_rows : n_rows + derivatives], star.pixel_size**-2
+        broaden(star.at_rest, n_rows, new, profile, own[b] * to_pixels, star.taps, star.scratch)
+        if derivatives:
             scale(new[0], to_pixels, new[0])
             n_rows += 1
-    _shift(star, own[-1] if star.moves else 0.0, position, n_rows, rows)
+    # The emulator's errors are not known well enough to be worth broadening.
+    vectors, own = star.vectors[star.kinds[row]], own[len(star.profiles) :]
+    _add(star, vectors, own)
+    velocity = own[len(vectors)] if star.moves else 0.0
+    _shift(
+        star, star.at_rest[:n_rows], vectors[: len(vectors) * derivatives], velocity, position, rows
+    )
 
 
 @step
-def _add_vectors(star: Optics, amounts: Array) -> None:
-    model, weights = star.at_rest[0], star.taps[0, : len(amounts)]
-    for k in range(len(amounts)):
+def _add(star: Optics, shapes: Array, amounts: Array) -> None:
+    if not len(shapes):
+        return
+    model, weights = star.at_rest[0], star.taps[0, : len(shapes)]
+    for k in range(len(shapes)):
         weights[k] = amounts[k]
-    combine_one(weights, star.vectors, len(model), star.scratch[: len(model)])
+    combine_one(weights, shapes, len(model), star.scratch[: len(model)])
     for p in range(len(model)):
         model[p] += star.scratch[p]
 
 
 @step
-def _shift(star: Optics, velocity: float, position: Array, n_rows: int, rows: Array) -> None:
-    """Move `n_rows` onto the data's pixels. Any row after them gets the slope along velocity."""
-    pixels_per_unit = SPEED_OF_LIGHT / star.pixel_size
+def _shift(
+    star: Optics, first: Array, more: Array, velocity: float, position: Array, rows: Array
+) -> None:
+    """Move two sets of rows onto the data's pixels. Any next row gets the slope in velocity."""
+    if not star.pixel_size:
+        for r in range(len(more)):
+            scale(more[r], 1, rows[len(first) + r])
+        return
+    pixels_per_unit, n_rows = SPEED_OF_LIGHT / star.pixel_size, len(first) + len(more)
     shift = np.log1p(velocity / SPEED_OF_LIGHT) * pixels_per_unit
-    locate(position, shift, star.at_rest.shape[1], star.knots, star.weights)
-    for r in range(n_rows - 1, -1, -1):
-        gather(star.windows[r], star.knots, star.neighbours)
-        interpolate(star.as_floats, star.weights, rows[r])
+    locate(position, shift, first.shape[1], star.knots, star.weights)
+    for r in range(n_rows):
+        at_rest = first[r] if r < len(first) else more[r - len(first)]
+        interpolate(at_rest, star.knots, star.weights, rows[r])
     if len(rows) > n_rows:
-        interpolate(star.as_floats, star.weights[4:], rows[n_rows])
+        interpolate(first[0], star.knots, star.weights[4:], rows[n_rows])
         scale(rows[n_rows], -pixels_per_unit / (SPEED_OF_LIGHT + velocity), rows[n_rows])
 
 
