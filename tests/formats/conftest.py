@@ -60,7 +60,7 @@ def refused():
 def as_advised():
     """Assert that a file is refused for a `cause`, and read it with the columns suggested."""
 
-    def read(path, cause="", **options):
+    def read(path, cause=None, **options):
         with pytest.raises(FileError, match=cause) as caught:
             read_spectra(path, **options)
         message = str(caught.value)

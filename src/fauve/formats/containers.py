@@ -1,5 +1,7 @@
 """Recognise the kind of a file from its first bytes, unpack it, and open what is inside."""
 
+import io
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +17,7 @@ from fauve.formats.hdf5 import hdf5_sheets
 from fauve.formats.npz import is_npz, npz_sheet
 from fauve.formats.parquet import has_small_row_groups, parquet_sheet
 from fauve.formats.sheet import Sheet
-from fauve.formats.text import text_sheets
+from fauve.formats.text.sheets import BLOCK, text_sheets
 from fauve.formats.votable import votable_sheets
 
 Part = Sheet | list[Hdu]
@@ -78,6 +80,9 @@ def _parts(file: IO[bytes], name: str, depth: int, disk: IO[bytes]) -> Iterator[
         unpacked: Any = _Unpacking(import_module(kind).open(file), disk)
         yield from _parts(unpacked, name, depth + 1, disk)
     elif kind == "text":
+        # Setting room aside for a whole block takes longer than reading a small file.
+        if not depth and os.fstat(file.fileno()).st_size < BLOCK:
+            file = io.BytesIO(file.read())
         yield from ((name, sheet) for sheet in text_sheets(file))
     else:
         with _seekable(file, packed=depth > 0) as plain:

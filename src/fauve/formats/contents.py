@@ -25,6 +25,12 @@ _OF_PIXELS = ("flux", "error", "mask", "wavelength", "resolution", "fwhm")
 _PADDING = 5
 _VOID_ROWS = 64
 _NEARLY_ALL = 0.9
+_FRAME_NOTES = {
+    "SOURCE": "came already at rest, so rv is only a residual",
+    "DOPCOR": "came already shifted by IRAF's dopcor, so rv was not corrected again",
+    "TOPOCENT": "lacked the time or position to correct rv to the barycentre",
+}
+_FRAME_NOTES["GEOCENTR"] = _FRAME_NOTES["TOPOCENT"]
 
 
 @dataclass
@@ -39,6 +45,7 @@ class Contents:
         mask_bits: the bits of `mask` that reject a pixel unless the user chooses others.
         look_up: returns the column or header value with a given name, or None.
         frame: of the wavelengths, as in SPECSYS; or "DOPCOR" if IRAF's task has shifted them.
+        void: the address of errors that were dropped for having no usable value.
         layout: its name.
         instrument: its name, where the layout tells.
         origin: the address in `sheet` of each role.
@@ -63,6 +70,7 @@ class Contents:
     dec: Any = None
     look_up: Callable[[str], Any] = lambda name: None
     frame: str | None = None
+    void: str = ""
     layout: str = ""
     instrument: str | None = None
     origin: Mapping[str, str] = field(default_factory=dict)
@@ -111,6 +119,7 @@ class Contents:
                 if ((values > 0) & (values < np.inf)).any():
                     return
         self.error = None
+        self.void = next((self.origin[role] for role in NOISE if role in self.origin), "")
         self.origin = {role: name for role, name in self.origin.items() if role not in NOISE}
 
     def read(self, rows: slice, options: ReadOptions, ids: Any, columns: dict[str, Any]) -> Spectra:
@@ -135,35 +144,30 @@ class Contents:
         )
         # What fauve wrote itself is read back as it was.
         padding = {} if "fauvever" in self.sheet.meta else _padding_masked(spectra)
-        return spectra.changed(notes=self._notes(spectra, options), **padding)
+        return spectra.changed(notes=self._notes(spectra), **padding)
 
-    def _notes(self, spectra: Spectra, options: ReadOptions) -> Any:
+    def _notes(self, spectra: Spectra) -> Any:
         """Return what the user should hear of each spectrum, or None."""
         notes = []
         if self.error is None:
-            names = first_few(self.passed_over(), 6)
-            passed = f"; passed over: {names} (to use one, give --column error=NAME)" * bool(names)
-            notes.append(f"had no errors, so the noise was estimated from the fit{passed}")
-        if self.frame == "SOURCE":
-            notes.append("came already at rest, so rv is only a residual")
-        if self.frame == "DOPCOR" and options.barycentric is None:
-            notes.append("came already shifted by IRAF's dopcor, so rv was not corrected again")
-        if self.frame in ("TOPOCENT", "GEOCENTR") and spectra.barycentric is None:
-            notes.append("lacked the time or position to correct rv to the barycentre")
-        found = np.full(len(spectra), "\n".join(notes), object) if notes else None
-        if spectra.mask is not None and 2 * np.count_nonzero(spectra.mask) > spectra.n_pixels:
-            share = np.count_nonzero(spectra.mask, axis=-1) / spectra.mask.shape[-1]
-            if np.any(share > _NEARLY_ALL):
-                name = self.origin.get("mask") or self.origin.get("good") or "NAME"
-                masked = (
-                    f"had a mask that rejects every pixel, or nearly; if it marks the good ones "
-                    f"give --column good={name}, or choose its bits with --mask-bits"
-                )
-                found = np.full(len(spectra), "\n".join(notes), object)
-                found[np.broadcast_to(share > _NEARLY_ALL, len(found))] = "\n".join(
-                    [*notes, masked]
-                )
-        return found
+            notes.append(f"had no errors, so the noise was estimated from the fit{self._unused()}")
+        if self.frame == "SOURCE" or spectra.barycentric is None:
+            notes += filter(None, [_FRAME_NOTES.get(self.frame or "")])
+        is_masked = spectra.mask is not None and _nearly_all(spectra.mask)
+        if not notes and not np.count_nonzero(is_masked):
+            return None
+        masked = (
+            "had a mask that rejects every pixel, or nearly; if it marks the good ones give "
+            f"--column good={self.origin.get('mask', 'NAME')}, or choose its bits with --mask-bits"
+        )
+        both = np.array(["\n".join(notes), "\n".join([*notes, masked])], object)
+        return both[np.broadcast_to(is_masked, len(spectra)).astype(int)]
+
+    def _unused(self) -> str:
+        if self.void:
+            return f"; passed over: {self.void}, which has no usable value"
+        names = first_few(self.passed_over(), 6)
+        return f"; passed over: {names} (to use one, give --column error=NAME)" if names else ""
 
     def _wavelength(self, rows: slice, unit: str | None) -> Any:
         if self.wavelength is None:
@@ -226,6 +230,11 @@ def join_as_arms(parts: Sequence[Contents]) -> Contents:
     arms = [part.arms or (size,) for part, size in zip(parts, sizes, strict=True)]
     fields = {name: joined(name) for name in _OF_PIXELS}
     return replace(parts[0], **fields, arms=sum(arms, ()), parts=parts)
+
+
+def _nearly_all(mask: Any) -> Any:
+    most = _NEARLY_ALL * mask.shape[-1] if mask.ndim else 0
+    return np.count_nonzero(mask) > most and np.count_nonzero(np.atleast_2d(mask), axis=1) > most
 
 
 def _padding_masked(spectra: Spectra) -> dict[str, Any]:

@@ -130,8 +130,12 @@ def _with_advice(refusal: NoSpectrum, part: Part, options: ReadOptions) -> NoSpe
     for choice in ({}, *advice.choices(sheets)):
         with suppress(NoSpectrum):
             contents = _describe(part, replace(options, columns=choice))[0]
-            remedy = f"if that is right, give {advice.as_options(choice)}"
-            if not choice:
-                remedy = f"the flux is {contents.origin['flux']} unless another is chosen"
+            flux = contents.origin["flux"]
+            if choice:
+                remedy = f"if that is right, give {advice.as_options(choice)}"
+            elif contents.parts or " " in flux:
+                remedy = "it can be read with no column chosen"
+            else:
+                remedy = f"the usual flux is {advice.as_options({'flux': flux})}"
             break
     return NoSpectrum(f"{refusal}. The file holds {advice.holdings(sheets)}; {remedy}")

@@ -149,7 +149,11 @@ def sample(array: Any) -> Any:
 def scatter(flux: Any) -> float:
     """Estimate the noise from second differences, which lines in coarse spectra inflate."""
     flux = flux[np.isfinite(flux) & (flux != 0)]
-    return 0.6053 * float(np.median(abs(np.diff(flux, 2)))) if len(flux) > 4 else np.nan
+    return 0.6053 * _middle(abs(np.diff(flux, 2))) if len(flux) > 4 else np.nan
+
+
+def _middle(values: Any) -> float:
+    return float(np.partition(values, len(values) // 2)[len(values) // 2])
 
 
 def could_be_error(values: Any, flux: Any) -> bool:
@@ -159,8 +163,8 @@ def could_be_error(values: Any, flux: Any) -> bool:
         return False
     if not len(known) or np.isnan(noise := scatter(flux)):
         return True
-    size = np.median(known)
-    too_large = size > 5 * noise and size > 0.15 * np.nanmedian(abs(flux))
+    size = _middle(known)
+    too_large = size > 5 * noise and size > 0.15 * _middle(abs(flux[np.isfinite(flux)]))
     return not (too_large or size < noise / 30)
 
 
@@ -168,4 +172,4 @@ def is_monotonic(column: Any) -> bool:
     """Tell whether values run one way, but for padding and steps back between orders."""
     values = sample(column)
     steps = np.diff(values[np.isfinite(values) & (values != 0)])
-    return len(steps) > 1 and bool(max(np.mean(steps > 0), np.mean(steps < 0)) > 0.9)
+    return max(np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)) > max(0.9 * len(steps), 1)

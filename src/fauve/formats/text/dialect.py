@@ -158,7 +158,7 @@ def _find_first_row(
         here = (len(above), start, cells + [""] * (width - len(cells)))
         full = len(cells) > width // 2 and (headed or sum(map(bool, cells)) >= min(width, 2))
         # Libre-ESpRIT counts its rows, and its columns after the first, in a line of their own.
-        full &= width < 3 or cells[1:] != [str(width - 1)]
+        is_row &= width < 3 or cells[1:] != [str(width - 1)]
         if is_row and full and (numbers > words if numeric else headed):
             n_above, start, cells = first or here
             return above[:n_above], start, cells
@@ -167,7 +167,7 @@ def _find_first_row(
         has_key = is_row and bool(find_role("id", cells) or set(cells) & set(FILE_COLUMNS))
         heading &= has_key or not keyed or _are_units(cells)
         if heading and (is_row or not headed):
-            keyed |= has_key and len(cells) >= width
+            keyed |= has_key and len(cells) >= width and not any(cells[width:])
             headed, first = headed or (len(cells) >= width and words > 0 and full), None
         elif is_row and headed and (keyed or len(cells) >= width) and _WORDED.search(line):
             first = first or here

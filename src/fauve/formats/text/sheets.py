@@ -36,8 +36,6 @@ MOST_BYTES = 2**31 - 1
 
 MEND_NUMBER = "mend it, with one decimal mark throughout and no separator of thousands"
 _LONG_LIST, _LONGEST_WRAPPED = 500, 1 << 21
-# Room for a whole block takes longer to set aside than a small file does to read.
-_FIRST_BLOCK = 1 << 20
 _OTHER_KINDS = "FITS, HDF5, Parquet, npz or VOTable"
 
 _REMARK = COMMENT.encode() + rb"[^\r\n]*"
@@ -83,12 +81,8 @@ def text_sheets(file: IO[bytes]) -> Iterator[Sheet]:
 
 def whole_lines(file: IO[bytes], size: int = BLOCK) -> Iterator[bytes]:
     """Yield blocks of about `size` bytes that end where a line does."""
-    wanted = min(size, _FIRST_BLOCK)
-    while len(block := file.read(wanted)) == wanted:
-        yield block + _rest_of_line(file)
-        wanted = size
-    if block:
-        yield block
+    while block := file.read(size):
+        yield block + _rest_of_line(file) if len(block) == size else block
 
 
 def _rest_of_line(file: IO[bytes]) -> bytes:
