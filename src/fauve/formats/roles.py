@@ -172,4 +172,5 @@ def is_monotonic(column: Any) -> bool:
     """Tell whether values run one way, but for padding and steps back between orders."""
     values = sample(column)
     steps = np.diff(values[np.isfinite(values) & (values != 0)])
-    return max(np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)) > max(0.9 * len(steps), 1)
+    most = max(np.count_nonzero(steps > 0), np.count_nonzero(steps < 0))
+    return bool(most > max(0.9 * len(steps), 1))
