@@ -153,6 +153,7 @@ def test_arrays_may_be_wrapped_over_lines_and_blocks(tmp_path, rng, monkeypatch)
         (b"wave,flux\n", b"1,", "32 MB"),
         (b"", b"5000.125 1.0000000000000000000000000000000000000000000000000000\n", "200 times"),
         (b"SIMPLE  =", b"\0", "200 times"),
+        (b"id,flux\n", b'1,"[1,2]"\n', "200,000 rows in 8 MB"),
     ],
 )
 def test_a_file_that_unpacks_without_end_is_refused_at_a_named_limit(

@@ -92,7 +92,8 @@ def _read_arm(
     else:
         found = rows.one_pixel_a_row(arrays, ids, sheet, grouping or chosen_id)
     arrays = found.arrays
-    alone = arrays["flux"].ndim == 1 or len(arrays["flux"]) == 1
+    n_spectra = 1 if arrays["flux"].ndim == 1 else len(arrays["flux"])
+    alone = n_spectra == 1
     fields = _stated(sheet, alone)
     if widths := arrays.keys() & {"resolution", "fwhm"}:
         fields["resolution"] = fields["fwhm"] = None
@@ -114,7 +115,7 @@ def _read_arm(
         **fields | arrays,
         mask_bits=layout.mask_bits,
         ids=name if found.ids is None and named else found.ids,
-        look_up=lambda key: found.per_spectrum(sheet.look_up(key, len(contents))),
+        look_up=lambda key: found.per_spectrum(sheet.look_up(key, n_spectra)),
         layout=layout.name,
         instrument=layout.instrument,
         origin=roles,
@@ -206,8 +207,8 @@ def _stated(sheet: Sheet, alone: bool) -> dict[str, Any]:
     if len(media) > 1:
         raise FauveError("some rows are in air and some in vacuum; put them in separate files")
     fields["medium"] = media.pop() if media else fields.get("medium")
-    fields["correlation"] = lags if np.ndim(lags) else as_number(lags)
-    fields["arms"] = tuple(arms) if np.ndim(arms) == 1 else ()
+    fields["correlation"] = lags if lags is None or np.ndim(lags) else as_number(lags)
+    fields["arms"] = tuple(arms) if arms is not None and np.ndim(arms) == 1 else ()
     return fields
 
 

@@ -1,6 +1,8 @@
 """Recognise the kind of a file from its first bytes, unpack it, and open what is inside."""
 
+import gzip
 import io
+import math
 import os
 import tempfile
 from collections.abc import Iterator
@@ -39,6 +41,8 @@ _SIGNATURES = {
     b"<VOTABLE": "votable",
 }
 _IN_MEMORY = 64 << 20
+# One call is a third faster than a stream, and deflate cannot expand this beyond 135 MB.
+_UNPACKED_AT_ONCE = 128 << 10
 # Measurements shrink about threefold, and files that are mostly empty by some tens.
 _BEST_RATIO = 200
 _MOST_WRAPPINGS = 3
@@ -46,7 +50,8 @@ _MOST_WRAPPINGS = 3
 
 def kind_of(file: IO[bytes]) -> str:
     """Return "fits", "hdf5", "parquet", "zip", "gzip", "bz2", "lzma", "votable" or "text"."""
-    start = file.peek(16)[:16].removeprefix(b"\xef\xbb\xbf")  # type: ignore[attr-defined]
+    start = file.getvalue() if isinstance(file, io.BytesIO) else file.peek(16)  # type: ignore[attr-defined]
+    start = start[:16].removeprefix(b"\xef\xbb\xbf")
     return next((kind for mark, kind in _SIGNATURES.items() if start.startswith(mark)), "text")
 
 
@@ -76,12 +81,16 @@ def _parts(file: IO[bytes], name: str, depth: int, disk: IO[bytes]) -> Iterator[
     kind = kind_of(file)
     if depth > _MOST_WRAPPINGS:
         raise FauveError("this holds archives inside archives; unpack it first")
-    if kind in ("gzip", "bz2", "lzma"):
+    size = math.inf if depth else os.fstat(file.fileno()).st_size
+    if kind == "gzip" and size < _UNPACKED_AT_ONCE:
+        _check_ratio(len(whole := gzip.decompress(file.read())), disk.tell())
+        yield from _parts(io.BytesIO(whole), name, depth + 1, disk)
+    elif kind in ("gzip", "bz2", "lzma"):
         unpacked: Any = _Unpacking(import_module(kind).open(file), disk)
         yield from _parts(unpacked, name, depth + 1, disk)
     elif kind == "text":
         # Setting room aside for a whole block takes longer than reading a small file.
-        if not depth and os.fstat(file.fileno()).st_size < BLOCK:
+        if size < BLOCK:
             file = io.BytesIO(file.read())
         yield from ((name, sheet) for sheet in text_sheets(file))
     else:
@@ -162,7 +171,7 @@ def may_hold_data(path: PurePosixPath | Path) -> bool:
 
 @contextmanager
 def _seekable(file: IO[bytes], packed: bool) -> Iterator[IO[bytes]]:
-    if not packed:
+    if not packed or isinstance(file, io.BytesIO):
         yield file
         return
     with tempfile.SpooledTemporaryFile(_IN_MEMORY) as copy:

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import and_
 from typing import Any
 
 import numpy as np
 
 from fauve.errors import FauveError
-from fauve.formats.lazy import Lazy, side_by_side
+from fauve.formats.lazy import side_by_side
 from fauve.formats.names import NOISE
 from fauve.formats.options import ReadOptions
 from fauve.formats.sheet import Sheet, as_ids, as_number, as_values
@@ -239,18 +240,18 @@ def _nearly_all(mask: Any) -> Any:
 
 def _padding_masked(spectra: Spectra) -> dict[str, Any]:
     """Return a mask that takes in the runs of zero flux, if any of them would be fitted."""
-    if spectra.n_pixels < _PADDING or not (zero := spectra.flux == 0).any():
+    if np.count_nonzero(zero := spectra.flux == 0) < _PADDING or spectra.n_pixels < _PADDING:
         return {}
     mask = False if spectra.mask is None else spectra.mask
     if spectra.error is not None:
         zero &= (spectra.error > 0) & (spectra.error < np.inf)
-    if not (zero > mask).any():
+    if not np.count_nonzero(zero > mask):
         return {}
-    runs = np.all([zero[:, i : i + 1 - _PADDING or None] for i in range(_PADDING)], axis=0)
-    padding = np.zeros_like(zero)
+    runs = reduce(and_, (zero[:, i : i + 1 - _PADDING or None] for i in range(_PADDING)))
+    padding = np.zeros(zero.shape, bool)
     for shift in range(_PADDING):
         padding[:, shift : shift + runs.shape[1]] |= runs
-    return {"mask": padding | mask} if padding.any() else {}
+    return {"mask": padding | mask} if np.count_nonzero(padding) else {}
 
 
 def _degrees(values: Any) -> Any:
@@ -270,4 +271,4 @@ def _pixels(value: Any, rows: slice) -> Any:
 
 
 def _per_spectrum(value: Any, rows: slice) -> Any:
-    return value[rows] if isinstance(value, Lazy) or np.ndim(value) else value
+    return value[rows] if getattr(value, "ndim", 0) else value

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import fields, replace
-from functools import partial
+from functools import cache, partial
 from os import PathLike
 from pathlib import Path, PurePath
 from typing import Any
@@ -101,6 +101,7 @@ def iter_spectra(
     Every chunk has `ids`, and the columns `file` and `index`. Any failure is a `FileError`.
     With `joining`, a further column tells `join_by_id` which ids were not in the file.
     """
+    _keep_freed_memory()
     with blaming(path):
         first = 0
         for name, contents in find_spectra(open_parts(Path(path)), options):
@@ -117,6 +118,15 @@ def iter_spectra(
             first += len(contents)
             if stop is not None and first >= stop:
                 return
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Make malloc reuse its memory. Fresh pages are a third of the cost of a small file of text.
+
+    glibc reuses blocks up to the size of the largest that was ever freed, to a limit of 32 MB.
+    """
+    np.empty(31 << 20, np.uint8)
 
 
 def _ids(contents: Contents, name: str, index: Any) -> Any:

@@ -48,7 +48,9 @@ class Sheet:
             return address
         if address.isidentifier() and address not in self.aliases:
             return None
-        name, *places = self.aliases.get(address, address).split(":")
+        if (found := self.aliases.get(address, address)) in self.columns:
+            return found
+        name, *places = found.split(":")
         name = self.aliases.get(name, "_".join(name.split()))
         if name not in self.columns and name.isdigit() and 0 < int(name) <= len(self.columns):
             name = list(self.columns)[int(name) - 1]

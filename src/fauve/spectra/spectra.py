@@ -130,7 +130,7 @@ class Spectra:
         values: dict[str, Any] = {
             "columns": {name: self._column(column, name) for name, column in self.columns.items()}
         }
-        if np.ndim(self.instrument):
+        if not isinstance(self.instrument, str | None) and np.ndim(self.instrument):
             values["instrument"] = self._column(self.instrument, "instrument")
         if self.ids is not None:
             values["ids"] = self._column(self.ids, "ids").astype(str, copy=False)

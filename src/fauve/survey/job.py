@@ -77,7 +77,6 @@ class Job:
     ) -> Iterator[Part]:
         """Yield a task's rows. `count_rows` is called as rows are fitted; `readers` read ahead."""
         task, first, fitter = order.task, order.done, self.fitter
-        _keep_freed_memory()
         failures: list[FileError] = []
         groups = self._grouped(self._chunks(order, failures))
         waiting: list[Part] = []
@@ -144,14 +143,6 @@ class Job:
             parts.append(replace(part, notes=spectra.note_counts()))
             places.append(rows)
         return Part.joined(parts, np.argsort(np.concatenate(places)))
-
-
-def _keep_freed_memory() -> None:
-    """Make malloc reuse its memory. Mapping fresh pages for every chunk is a tenth of a fast run.
-
-    glibc reuses blocks up to the size of the largest that was ever freed, to a limit of 32 MB.
-    """
-    np.empty(31 << 20, np.uint8)
 
 
 def _outside(fitter: Fitter, spectra: Spectra, result: Result) -> tuple[int, str]:

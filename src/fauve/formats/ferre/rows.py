@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fauve.errors import FauveError
-from fauve.formats.text.cells import read_rows
+from fauve.formats.text.lists import read_rows
 from fauve.formats.text.sheets import whole_lines
 from fauve.kernels.jit import Array, step
 

@@ -9,7 +9,7 @@ import os
 import re
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,14 @@ _PIXELS = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
 _FORM = re.compile(r"(\d*)([LBIJKEDA])\d*")
 
 COLUMN_TYPES = {"L": "S1", "B": "u1", "I": ">i2", "J": ">i4", "K": ">i8", "E": ">f4", "D": ">f8"}
+
+
+class _Column(NamedTuple):
+    name: str
+    logical: bool
+    null: int | None
+    scale: float
+    zero: float
 
 
 @dataclass(eq=False)
@@ -63,36 +71,24 @@ class Hdu:
             section = self._in_astropy().section
             return Lazy(self.shape, lambda start, stop: section[start:stop])
         raw = stored(self.file, self.offset, _PIXELS[bits := self.header["BITPIX"]], self.shape)
-        if bits > 0 and (blank := self.header.get("BLANK")) is not None:
-            raw = derived(raw, partial(_without, blank))
-        return _scaled(raw, self.header.get("BSCALE", 1), self.header.get("BZERO", 0))
+        blank = self.header.get("BLANK") if bits > 0 else None
+        return _scaled(raw, blank, self.header.get("BSCALE", 1), self.header.get("BZERO", 0))
 
     @cached_property
     def sheet(self) -> Sheet:
         """The table, still unread, with the header as its metadata."""
         header = self.header
-        numbers = range(1, header["TFIELDS"] + 1)
-        forms = [_FORM.fullmatch(header.text(f"TFORM{i}")) for i in numbers]
-        if header.text("XTENSION") != "BINTABLE" or not all(forms):
-            from astropy.table import Table
+        row, columns, units = _table_form(header.cards)
+        if row is not None:
+            return Sheet(self._columns(row, columns), units, header)
+        from astropy.table import Table
 
-            sheet = sheet_from_table(Table(self._in_astropy().data))
-        else:
-            sheet = Sheet(self._columns([form.groups() for form in forms if form]))
-        stated = ((header.text(f"TTYPE{i}").lower(), header.get(f"TUNIT{i}")) for i in numbers)
-        return Sheet(sheet.columns, {name: str(unit) for name, unit in stated if unit}, header)
+        return Sheet(sheet_from_table(Table(self._in_astropy().data)).columns, units, header)
 
-    def _columns(self, forms: list[tuple[str, ...]]) -> dict[str, Any]:
-        header = self.header
-        fields = (
-            _field(int(repeat or 1), code, header.text(f"TDIM{i}"))
-            for i, (repeat, code) in enumerate(forms, 1)
-        )
-        row = np.dtype([("", *field) for field in fields])
-        if row.itemsize != header["NAXIS1"]:
-            raise ValueError("a table's columns do not add up to its width")
+    def _columns(self, row: np.dtype[np.void], columns: list[_Column]) -> dict[str, Lazy]:
+        n_rows = self.header["NAXIS2"]
         # All columns of the same rows come from one read.
-        rows = lru_cache(1)(stored(self.file, self.offset, row, (header["NAXIS2"],)).read)
+        rows = lru_cache(1)(stored(self.file, self.offset, row, (n_rows,)).read)
 
         def read(field: str, logical: bool, start: int, stop: int) -> Any:
             if stop - start <= (most := _MOST_READ // row.itemsize + 1):
@@ -104,14 +100,11 @@ class Hdu:
                 )
             return values == b"T" if logical else values
 
-        columns = {}
-        for i, (field, (_, code)) in enumerate(zip(row.names or (), forms, strict=True), 1):
-            raw = Lazy((header["NAXIS2"], *row[field].shape), partial(read, field, code == "L"))
-            if (null := header.get(f"TNULL{i}")) is not None:
-                raw = derived(raw, partial(_without, null))
-            scaled = _scaled(raw, header.get(f"TSCAL{i}", 1), header.get(f"TZERO{i}", 0))
-            columns[header.text(f"TTYPE{i}").lower() or str(i)] = scaled
-        return columns
+        arrays = {}
+        for field, (name, logical, null, scale, zero) in zip(row.names or (), columns, strict=True):
+            raw = Lazy((n_rows, *row[field].shape), partial(read, field, logical))
+            arrays[name] = _scaled(raw, null, scale, zero)
+        return arrays
 
     def _in_astropy(self) -> Any:
         from astropy.io import fits
@@ -157,6 +150,27 @@ def _axes(header: Header, key: str) -> tuple[int, ...]:
     return tuple([int(header[f"{key}{i}"]) for i in range(header[key], 0, -1)])
 
 
+# A survey's files have the same few tables.
+@lru_cache(maxsize=64)
+def _table_form(cards: bytes) -> tuple[np.dtype[np.void] | None, list[_Column], dict[str, str]]:
+    """Return a row's type, which is None if the table is not plain, its columns and their units."""
+    header = Header(cards)
+    fields, columns, units = [], [], {}
+    for i in range(1, header["TFIELDS"] + 1):
+        name = header.text(f"TTYPE{i}").lower() or str(i)
+        if unit := header.get(f"TUNIT{i}"):
+            units[name] = str(unit)
+        if form := _FORM.fullmatch(header.text(f"TFORM{i}")):
+            fields.append(("", *_field(int(form[1] or 1), form[2], header.text(f"TDIM{i}"))))
+            scaling = header.get(f"TSCAL{i}", 1), header.get(f"TZERO{i}", 0)
+            columns.append(_Column(name, form[2] == "L", header.get(f"TNULL{i}"), *scaling))
+    if header.text("XTENSION") != "BINTABLE" or len(columns) < header["TFIELDS"]:
+        return None, [], units
+    if (row := np.dtype(fields)).itemsize != header["NAXIS1"]:
+        raise ValueError("a table's columns do not add up to its width")
+    return row, columns, units
+
+
 def _field(repeat: int, code: str, dimensions: str) -> tuple[str, tuple[int, ...]]:
     if code == "A":
         return f"S{repeat}", ()
@@ -164,11 +178,10 @@ def _field(repeat: int, code: str, dimensions: str) -> tuple[str, tuple[int, ...
     return COLUMN_TYPES[code], shape if math.prod(shape) == repeat else (repeat,)
 
 
-def _without(null: int, values: Any) -> Any:
-    return with_gaps(values, values == null)
+def _scaled(raw: Lazy, null: int | None, scale: float, zero: float) -> Lazy:
+    if null is not None:
+        raw = derived(raw, lambda values: with_gaps(values, values == null))
 
-
-def _scaled(raw: Lazy, scale: float, zero: float) -> Lazy:
     def apply(values: Any) -> Any:
         # FITS stores unsigned integers as signed ones with an offset.
         if scale == 1 and values.dtype.kind == "i" and zero == 2 ** (8 * values.itemsize - 1):

@@ -19,7 +19,7 @@ class Header(Mapping[str, Any]):
     """Keys may be in any case, and are given without HIERARCH."""
 
     def __init__(self, cards: bytes) -> None:
-        self._cards = cards
+        self.cards = cards
         starts = np.ndarray(len(cards) // CARD, "S9", cards, strides=CARD).tolist()
         # Backwards, so that the first of a repeated key counts.
         places = range(len(cards) - CARD, -1, -CARD)
@@ -35,17 +35,17 @@ class Header(Mapping[str, Any]):
         if other is self:
             return self
         both = object.__new__(Header)
-        both._cards, both._places, both._beneath = self._cards, self._places, other
+        both.cards, both._places, both._beneath = self.cards, self._places, other
         return both
 
     def get(self, key: str, default: Any = None) -> Any:
         if (place := self._places.get(_start(key))) is None:
             return default if self._beneath is None else self._beneath.get(key, default)
-        value = _value(self._cards[place : place + CARD])
+        value = _value(self.cards[place : place + CARD])
         while isinstance(value, str) and value.endswith("&"):
-            if not self._cards.startswith(b"CONTINUE", place := place + CARD):
+            if not self.cards.startswith(b"CONTINUE", place := place + CARD):
                 break
-            value = value[:-1] + (_value(b"=" + self._cards[place + 8 : place + CARD]) or "")
+            value = value[:-1] + (_value(b"=" + self.cards[place + 8 : place + CARD]) or "")
         return value
 
     def __getitem__(self, key: str) -> Any:

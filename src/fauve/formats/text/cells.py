@@ -1,149 +1,293 @@
-"""Kernels that read long lists of numbers: the arrays in Gaia's cells, and FERRE's rows.
+"""`Cells`: rows of text that pyarrow has cut into columns, which are parsed when asked for."""
 
-No library reads them at the speed of decompression. `text` is a read-only array of bytes.
-"""
+from __future__ import annotations
 
-from typing import Any
+import csv
+import io
+import re
+from contextlib import suppress
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fauve.kernels.jit import Array, ordered_step, step
+from fauve.errors import FauveError
+from fauve.formats.names import noise_of, usual_roles
+from fauve.formats.sheet import as_text
+from fauve.formats.text.dialect import COMMENT, Dialect
+from fauve.formats.text.lists import MISSING, read_arrays
 
-# NumPy integers, because numba compiles a step anew for each Python integer that it is given.
-_START: Any = np.int64(0)
-_index: Any = np.int64
-_TAB, _NEWLINE, _RETURN, _SPACE, _COMMA, _POINT = b"\t\n\r ,."
-_PLUS, _MINUS, _ZERO, _NINE = b"+-09"
-_D, _E, _LOWER_CASE = ord("d"), ord("e"), 32
-_OPENING, _CLOSING = tuple(b"[({"), tuple(b"])}")
+if TYPE_CHECKING:
+    import pyarrow as pa
+    from pyarrow.csv import ConvertOptions
 
-_POWERS = np.array([float(f"1e{power}") for power in range(309)])
-_FULL_MANTISSA = 10**17
+Block = tuple[int, bytes]
+"""Whole lines of text, after the number of the first."""
 
-MISSING = ("nan", "null", "none", "na", "n/a", "#n/a", "-", "--", "?", "indef", "inf", "infinity")
-"""Words that stand for no value, in any case and with any sign."""
+LONGEST_LINE = 32 << 20
+MOST_BYTES = 2**31 - 1
+"""In a table with one number a cell, which is held whole. Tables of arrays may be of any size."""
 
-_MISSING = np.array([list(word.ljust(9, "\0").encode()) for word in MISSING], np.uint8)
-
-
-@step
-def _ends_line(text: Array, at: int) -> bool:
-    return at >= len(text) or text[at] == _NEWLINE or text[at] == _RETURN
-
-
-@step
-def _skip_blanks(text: Array, at: int) -> int:
-    while at < len(text) and (text[at] == _SPACE or text[at] == _TAB):
-        at += 1
-    return at
+MEND_NUMBER = "mend it, with one decimal mark throughout and no separator of thousands"
+_SELDOM_PARSED, _MOST_BY_PLACE = ("id", "ra", "dec", "mask", "good"), 3
+_REMARK = COMMENT.encode() + rb"[^\r\n]*"
+_COMMENT = re.compile(rb"(?<![^\r\n])[ \t]*" + _REMARK)
+_COMMENT_AFTER_BLANK = re.compile(rb'("[^"\r\n]*")|(?<!\S)' + _REMARK)
+_NUMBER = r"^(-?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan)$"
+_NO_VALUE = f"^[-+]?({'|'.join(map(re.escape, MISSING))})?$"
 
 
-@ordered_step
-def _number(text: Array, at: int, end: int) -> tuple[float, int]:
-    """Read a number or a word for none. Return it and where it ends, which is `at` on failure."""
-    cell = text[at:end]
-    size, i = len(cell), _START
-    negative = size > 0 and cell[0] == _MINUS
-    i += negative or (size > 0 and cell[0] == _PLUS)
-    mantissa, power, first, fraction = 0, 0, i, False
-    while i < size:
-        if _ZERO <= cell[i] <= _NINE:
-            if mantissa < _FULL_MANTISSA:
-                mantissa = 10 * mantissa + (cell[i] - _ZERO)
-                power -= fraction
-            else:
-                power += not fraction
-        elif cell[i] == _POINT and not fraction:
-            fraction = True
+class Cells:
+    """The cells of some blocks of a table."""
+
+    def __init__(self, blocks: list[Block], dialect: Dialect) -> None:
+        self._blocks, self._dialect = blocks, dialect
+        self._numbers: dict[str, NDArray[np.float64]] = {}
+        self._cut(hopeful=dialect.point == "." and not dialect.arrays)
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def _cut(self, hopeful: bool) -> None:
+        import pyarrow as pa
+
+        first, *rest = (_split(*block, self._dialect, hopeful) for block in self._blocks)
+        if any(table.schema != first.schema for table in rest):
+            self._cut(hopeful=False)
         else:
-            break
-        i += 1
-    if i - first == fraction:
-        return np.nan, at + max(_missing(cell, _START), _missing(cell, first))
-    if i + 1 < size and _D <= (cell[i] | _LOWER_CASE) <= _E:
-        exponent, i = _exponent(cell, i)
-        power += exponent
-    scale = _POWERS[min(abs(power), 308)]
-    value = mantissa / scale if power < 0 else mantissa * scale
-    if power < -308:
-        value /= _POWERS[min(-power - 308, 308)]
-    return -value if negative else value, at + i
+            self._table = pa.concat_tables([first, *rest]) if rest else first
+
+    def numbers(self, name: str) -> NDArray[np.float64]:
+        if name not in self._numbers:
+            if isinstance(found := _parse(self._column(name, False), self._dialect.point), int):
+                raise self._not_a_number(name, _as_bytes(self._column(name).slice(found, 1))[0])
+            self._numbers[name] = found
+        return self._numbers[name]
+
+    def text(self, name: str) -> NDArray[np.bytes_]:
+        text = _as_bytes(self._column(name))
+        try:
+            text.tobytes().decode()
+        except UnicodeDecodeError:
+            raise FauveError(f"the column {name} is not UTF-8; save the file as UTF-8") from None
+        return text
+
+    def _column(self, name: str, as_written: bool = True) -> pa.Array:
+        """Return a column as text or, unless it must be `as_written`, perhaps as numbers."""
+        if name not in self._table.schema.names or (as_written and not _is_text(self._table[name])):
+            self._cut(hopeful=False)
+        column = self._table[name]
+        return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+    def _not_a_number(self, name: str, entry: bytes, shown: bytes = b"") -> FauveError:
+        first, text = next((b for b in self._blocks if entry in b[1]), self._blocks[0])
+        cell = re.search(rb"(?<![\w.])%b(?![\w.])" % re.escape(entry), text)
+        above = text[: cell.start() if cell else max(text.find(entry), 0)]
+        line = first + (above.count(b"\n") or above.count(b"\r"))
+        return FauveError(
+            f"line {line} has {(shown or entry)[:30].decode('utf-8', 'replace')!r} in column "
+            f"{name}, which is not a number; {MEND_NUMBER}"
+        )
+
+    def values(self, name: str, start: int, stop: int) -> NDArray[Any]:
+        rows = start, max(stop - start, 0)
+        numbers = _parse(self._column(name, False).slice(*rows), self._dialect.point)
+        if not isinstance(numbers, int) and (numbers > np.floor(numbers)).any():
+            return numbers
+        text = _as_bytes(self._column(name).slice(*rows))
+        if isinstance(numbers, int):
+            return as_text(text)
+        joined = b" %b " % b" ".join(text.tolist())
+        # Leading zeros and long runs of digits mark identifiers, which floats would change.
+        if re.search(rb" 0\d+ | \d{16,} ", joined):
+            return as_text(text)
+        whole = re.fullmatch(rb"[-+\d ]+", joined) and np.isfinite(numbers).all()
+        return numbers.astype(np.int64) if whole else numbers
+
+    def arrays(self, name: str, lists: dict[bytes, memoryview]) -> NDArray[Any]:
+        keys = _as_bytes(self._column(name)).tolist()
+        cells = [lists.get(key, key) for key in keys]
+        offsets = np.cumsum([0, *map(len, cells)])
+        ends = offsets[1:]
+        text = np.frombuffer(b"".join(cells), np.uint8)
+
+        def read(offsets: NDArray[np.intp], width: int) -> tuple[NDArray[Any], int]:
+            """Return the lists cut or filled out to `width`, and the length of the longest."""
+            if 8 * width * (n := len(offsets) - 1) > MOST_BYTES:
+                raise FauveError(f"the lists in {name} differ vastly in length; split the file")
+            arrays, lengths = np.full((n, width), np.nan), np.zeros(n, np.int64)
+            if (bad := read_arrays(text, offsets, arrays, lengths)) >= 0:
+                key = keys[np.searchsorted(ends, bad, "right")]
+                raise self._not_a_number(name, key, text[bad : bad + 12].tobytes())
+            return arrays, int(lengths.max())
+
+        longest = np.diff(offsets).argmax()
+        arrays, most = read(offsets, width := read(offsets[longest : longest + 2], 0)[1])
+        return arrays if most <= width else read(offsets, most)[0]
 
 
-@step
-def _exponent(cell: Array, letter: int) -> tuple[int, int]:
-    sign = cell[letter + 1]
-    i = first = letter + 1 + (sign in (_MINUS, _PLUS))
-    exponent = 0
-    while i < len(cell) and _ZERO <= cell[i] <= _NINE:
-        exponent = min(10 * exponent + (cell[i] - _ZERO), 9999)
-        i += 1
-    return -exponent if sign == _MINUS else exponent, i if i > first else letter
+def _split(first_line: int, text: bytes, dialect: Dialect, hopeful: bool) -> pa.Table:
+    """Return the rows of some lines as columns of text.
 
-
-@step
-def _missing(cell: Array, at: int) -> int:
-    """Return the end of the longest word of `MISSING` that starts at `at`, or 0."""
-    longest = 0
-    for word in _MISSING:
-        i = 0
-        while word[i] and at + i < len(cell) and (cell[at + i] | _LOWER_CASE) == word[i]:
-            i += 1
-        if not word[i]:
-            longest = max(longest, at + i)
-    return longest
-
-
-@step
-def read_arrays(text: Array, offsets: Array, arrays: Array, lengths: Array) -> int:
-    """Read lists such as "[1, NaN, 3]" into the rows of `arrays`, as far as those have room.
-
-    List i lies between `offsets` i and i + 1. Also stores each list's length, and returns the
-    place of the first bad entry, or -1.
+    If `hopeful`, only the columns that a spectrum is likely to need may be there, and as numbers.
     """
-    for row in range(len(arrays)):
-        at, end, count = _index(offsets[row]), _index(offsets[row + 1]), 0
-        if at < end and text[at] in _OPENING:
-            if text[end - 1] not in _CLOSING:
-                return at
-            at, end = at + 1, end - 1
-        at = _skip_blanks(text, at)
-        while at < end:
-            value, after = _number(text, at, end)
-            following = _skip_blanks(text, after)
-            if following < end and text[following] == _COMMA:
-                following = _skip_blanks(text, following + 1)
-            elif after < end and (following == after or after == at):
-                return at
-            if count < arrays.shape[1]:
-                arrays[row, count] = value
-            at, count = following, count + 1
-        lengths[row] = count
-    return -1
+    import pyarrow as pa
+    from pyarrow import csv as arrow
+
+    if b"#" in text:
+        text = (
+            _COMMENT.sub(b"", text) if dialect.delimiter else _COMMENT_AFTER_BLANK.sub(rb"\1", text)
+        )
+    text = text if dialect.delimiter else _single_blanks(text)
+    delimiter, names, quoted = dialect.delimiter or " ", tuple(dialect.names), b'"' in text
+
+    def parse(text: bytes, hopeful: bool) -> pa.Table:
+        # This costs an eighth less than `read_csv`, on a small file.
+        return arrow.open_csv(
+            pa.BufferReader(text or b"\n"),
+            arrow.ReadOptions(column_names=names, use_threads=False, block_size=len(text) + 2),
+            arrow.ParseOptions(delimiter=delimiter, quote_char=quoted and '"'),
+            _conversions(names, hopeful),
+        ).read_all()
+
+    for attempt in [True] * (hopeful and not quoted) + [False]:
+        with suppress(pa.ArrowInvalid):
+            if _is_regular(table := parse(text, attempt), dialect, quoted):
+                return table
+    return parse(_regular_rows(text, delimiter, len(names), first_line), False)
 
 
-@step
-def read_rows(text: Array, at: int, lone_zero_is_row: bool, rows: Array) -> tuple[int, int, int]:
-    """Fill `rows` as Fortran would: each starts a line, and the rest of its last line is ignored.
+@lru_cache(maxsize=16)
+def _conversions(names: tuple[str, ...], hopeful: bool) -> ConvertOptions:
+    """Choose every column as text or, if `hopeful`, the first and those with a spectrum's names."""
+    import pyarrow as pa
+    from pyarrow.csv import ConvertOptions
 
-    Returns the number of whole rows, the place after them, and that of a bad entry or -1.
-    """
-    for row in range(len(rows)):
-        start, count = at, 0
-        while count < rows.shape[1]:
-            while at < len(text) and (text[at] <= _SPACE or text[at] == _COMMA):
-                at += 1
-            if at == len(text):
-                return row, start, -1
-            rows[row, count], after = _number(text, at, len(text))
-            if after < len(text) and text[after] > _SPACE and text[after] != _COMMA:
-                return row, start, at
-            at, count = after, count + 1
-            alone = lone_zero_is_row and count == 1 and rows[row, 0] == 0
-            if alone and _ends_line(text, _skip_blanks(text, at)):
-                for count in range(rows.shape[1]):
-                    rows[row, count] = 0
-                count += 1
-        while not _ends_line(text, at):
-            at += 1
-    return len(rows), at, -1
+    types = dict.fromkeys(names, pa.string())
+    if hopeful and "flux" in (roles := usual_roles(names)):
+        roles = {**roles, **noise_of(roles["flux"], names, True)}
+        types = {names[0]: pa.string()} | {
+            name: pa.string() if role in _SELDOM_PARSED else pa.float64()
+            for role, name in roles.items()
+        }
+    elif hopeful and len(names) <= _MOST_BY_PLACE:
+        types = dict.fromkeys(names, pa.float64())
+    return ConvertOptions(
+        check_utf8=False,
+        column_types=types,
+        include_columns=list(types),
+        null_values=[""],
+        strings_can_be_null=True,
+    )
+
+
+def _single_blanks(text: bytes) -> bytes:
+    """Leave one space between cells, and none at the ends of lines."""
+    if not text:
+        return text
+    values = np.frombuffer(text := text.replace(b"\t", b" "), np.uint8)
+    blank, gap = values == ord(" "), values <= ord(" ")
+    if not (blank[0] or blank[-1] or (gap[1:] & gap[:-1] & (blank[1:] | blank[:-1])).any()):
+        return text
+    if b'"' in text:
+        blank &= ~np.logical_xor.accumulate(values == ord('"'))
+    blank[1:] &= gap[:-1]
+    values = values[~blank]
+    trailing = values == ord(" ")
+    trailing[:-1] &= values[1:] < ord(" ")
+    return (values[~trailing] if trailing.any() else values).tobytes()
+
+
+def _is_regular(table: pa.Table, dialect: Dialect, quoted: bool) -> bool:
+    """Tell whether no row may be empty, and every quote was understood."""
+    import pyarrow.compute as pc
+
+    if not len(table):
+        return True
+    if (first := table.column(0).chunk(0)).null_count:
+        return False
+    if _is_text(first):
+        offsets, text = _buffers(first)
+        if text[offsets[1:] - 1].min() <= ord(" "):
+            return False
+    plain = (table[name] for name in dialect.names if quoted and name not in dialect.arrays)
+    return not any(pc.any(pc.match_substring_regex(c, r'\n|^\s+"')).as_py() for c in plain)
+
+
+def _is_text(cells: pa.Array | pa.ChunkedArray) -> bool:
+    import pyarrow as pa
+
+    return pa.types.is_string(cells.type)
+
+
+def _regular_rows(text: bytes, delimiter: str, width: int, first_line: int) -> bytes:
+    """Write the lines again without empty rows and spare delimiters, or name one that is wrong."""
+    csv.field_size_limit(LONGEST_LINE)
+    written = io.StringIO()
+    writer = csv.writer(written, delimiter=delimiter, lineterminator="\n")
+    for number, line in enumerate(text.splitlines(), first_line):
+        # Latin-1 gives back every byte as it was.
+        lines = [line.decode("latin-1").strip("\x1a") + "\n"]
+        cells = next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
+        if cells and cells[-1].endswith("\n"):
+            raise FauveError(f"line {number} opens a quote that is not closed; mend it")
+        filled = max((i for i, cell in enumerate(cells, 1) if cell.strip()), default=0)
+        if filled > width or (filled and len(cells) < width):
+            raise FauveError(
+                f"line {number} has {max(filled, min(len(cells), width))} of the table's {width} "
+                "columns; if the file is whole, mend that line or start it with #"
+            )
+        if filled:
+            writer.writerow(cells[:width])
+    return written.getvalue().encode("latin-1")
+
+
+def _buffers(cells: pa.Array) -> tuple[NDArray[np.int32], NDArray[np.uint8]]:
+    """Return where each cell starts and the last ends, and the bytes of them all."""
+    _, offsets, text = cells.buffers()
+    places = np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset)
+    return places, np.frombuffer(text or b"", np.uint8)
+
+
+def _parse(cells: pa.Array, point: str) -> NDArray[np.float64] | int:
+    """Return the numbers in cells, or the place of the first that holds none."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if not _is_text(cells):
+        return _floats(cells)
+    if point == ".":
+        with suppress(pa.ArrowInvalid):
+            return _floats(cells.cast(pa.float64()))
+    else:  # Any point then groups thousands, and is left to be refused.
+        cells = pc.replace_substring(pc.replace_substring(cells, ".", "_"), ",", ".")
+    cells = pc.ascii_lower(pc.ascii_trim_whitespace(cells))
+    for written, meant in ((_NO_VALUE, "nan"), (r"^\+", ""), ("\N{MINUS SIGN}", "-"), ("d", "e")):
+        cells = pc.replace_substring_regex(cells, written, meant, max_replacements=1)
+    wrong = pc.indices_nonzero(pc.invert(pc.match_substring_regex(cells, _NUMBER)))
+    return int(wrong[0].as_py()) if len(wrong) else _floats(cells.cast(pa.float64()))
+
+
+def _floats(cells: pa.Array) -> NDArray[np.float64]:
+    """pyarrow's own conversion would import pandas, wherever that is installed."""
+    validity, values = cells.buffers()
+    numbers = np.frombuffer(values, np.float64, len(cells), 8 * cells.offset).copy()
+    numbers[np.isinf(numbers)] = np.nan
+    if cells.null_count:
+        is_there = np.unpackbits(np.frombuffer(validity, np.uint8), bitorder="little")
+        numbers[is_there[cells.offset :][: len(cells)] == 0] = np.nan
+    return numbers
+
+
+def _as_bytes(cells: pa.Array) -> NDArray[np.bytes_]:
+    import pyarrow.compute as pc
+
+    offsets, text = _buffers(cells)
+    text, width = text[offsets[0] : offsets[-1]], int(np.diff(offsets).max(initial=1))
+    if len(text) == width * len(cells) and text.min(initial=255) > ord(" "):
+        return text.view(f"S{width}")
+    if width * len(cells) > MOST_BYTES:
+        raise FauveError(f"one cell has {width:,} characters; check the quotes around it")
+    cells = pc.ascii_trim_whitespace(cells.fill_null("") if cells.null_count else cells)
+    return _buffers(pc.ascii_rpad(cells, width, "\0"))[1][: width * len(cells)].view(f"S{width}")

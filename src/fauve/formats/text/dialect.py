@@ -11,7 +11,7 @@ from itertools import chain, islice
 from fauve.errors import FauveError
 from fauve.formats.failures import NoSpectrum
 from fauve.formats.names import FILE_COLUMNS, find_role, split_unit
-from fauve.formats.text.cells import MISSING
+from fauve.formats.text.lists import MISSING
 from fauve.formats.units import angstroms_per
 
 ECSV = b"# %ECSV"
@@ -69,7 +69,7 @@ def find_dialect(text: bytes) -> Dialect:
     sample = [_split(line, delimiter) for line in last]
     width = Counter(map(len, sample)).most_common(1)[0][0]
     sample = [row for row in sample if len(row) == width]
-    numeric = [i for i in range(width) if any(_NUMBER.fullmatch(row[i]) for row in sample)]
+    numeric = [i for i in range(width) if any(_is_number(row[i]) for row in sample)]
     above, start, first = _find_first_row(text, delimiter, width, numeric)
     sample.append(first)
     headings, labels = _find_header(above, delimiter, len(first))
@@ -85,7 +85,7 @@ def find_dialect(text: bytes) -> Dialect:
 
 
 def _decode(line: bytes) -> str:
-    return line.decode("utf-8-sig", "replace")
+    return line.removeprefix(BOM_UTF8).decode("utf-8", "replace")
 
 
 def _lines_from_end(text: bytes) -> Iterator[str]:
@@ -133,8 +133,13 @@ def _find_delimiter(lines: list[str]) -> str:
 
 
 @lru_cache(maxsize=256)
+def _is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell))
+
+
+@lru_cache(maxsize=256)
 def _is_value(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell)) or cell.lower() in MISSING
+    return _is_number(cell) or cell.lower() in MISSING
 
 
 def _find_first_row(
@@ -152,8 +157,8 @@ def _find_first_row(
         is_row = _holds_cells(line)
         cells = _split(line if is_row else line.lstrip("# "), delimiter)
         judged = [cells[i] for i in numeric if i < len(cells)] if numeric else cells
-        numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in judged)
-        words = sum(bool(cell) and not _is_value(cell) for cell in judged)
+        numbers = sum(map(_is_number, judged))
+        words = len(judged) - judged.count("") - sum(map(_is_value, judged))
         start = found.start() + (len(BOM_UTF8) if found[0].startswith(BOM_UTF8) else 0)
         here = (len(above), start, cells + [""] * (width - len(cells)))
         full = len(cells) > width // 2 and (headed or sum(map(bool, cells)) >= min(width, 2))
@@ -189,6 +194,7 @@ def _find_header(above: list[str], delimiter: str, width: int) -> tuple[list[str
     return [], labels
 
 
+@lru_cache(maxsize=16)
 def _split_header(line: str, delimiter: str, width: int) -> list[str]:
     line = line.replace("#", " ")
     ways = (
@@ -228,16 +234,23 @@ def _name_columns(
 def _find_point(sample: list[list[str]], delimiter: str) -> str:
     """Return "," only where commas cannot be grouping thousands."""
     cells = list(chain.from_iterable(sample))
-    if any("." in cell and _NUMBER.fullmatch(cell) for cell in cells):
+    if any("." in cell and _is_number(cell) for cell in cells):
         return "."
-    commas = [cell for cell in cells if "," in cell and _NUMBER.fullmatch(cell)]
+    commas = [cell for cell in cells if "," in cell and _is_number(cell)]
     return "," if delimiter == ";" or not all(map(_THOUSANDS.fullmatch, commas)) else "."
 
 
 def _facts(above: list[str]) -> dict[str, object]:
     """Collect lines such as "# teff = 10000 K", "medium: air" and "#K OBJECT  'HD 1'"."""
-    found = (_FACT.match(line.lstrip(_COMMENT_MARKS + '"')) for line in reversed(above))
-    return {"_".join(f[1].lower().split()): f[2].strip("'\" ") for f in found if f and f[2]}
+    return dict(filter(None, map(_fact, reversed(above))))
+
+
+# The files of a library repeat most of their lines.
+@lru_cache(maxsize=256)
+def _fact(line: str) -> tuple[str, str] | None:
+    if (found := _FACT.match(line.lstrip(_COMMENT_MARKS + '"'))) and found[2]:
+        return "_".join(found[1].lower().split()), found[2].strip("'\" ")
+    return None
 
 
 def _ecsv_header(above: list[str]) -> tuple[dict[str, str], dict[str, object]]:
