@@ -17,12 +17,14 @@ from numpy.typing import NDArray
 
 from fauve.catalog import open_catalog, write_catalog
 from fauve.catalog.heading import Heading, Rows, as_columns
-from fauve.errors import FileError
+from fauve.catalog.meanings import meanings
+from fauve.errors import FauveError, FileError
 from fauve.version import __version__
 from fauve.wording import count, with_unit
 
 if TYPE_CHECKING:
     from astropy.table import Table
+    from pandas import DataFrame
 
 
 class Flag(enum.IntFlag):
@@ -216,13 +218,27 @@ class Result:
         return {"version": __version__, "parameters": list(self.names), **self.meta}
 
     def to_table(self) -> Table:
-        """Return the catalogue as an astropy table, with units."""
+        """Return the catalogue as an astropy table, with units, descriptions and UCDs."""
         from astropy.table import Table
 
-        return Table(self.to_dict(), units=self.column_units(), meta=self.provenance())
+        table = Table(self.to_dict(), units=self.column_units(), meta=self.provenance())
+        for name, (description, ucd) in meanings(table.colnames, table.meta).items():
+            table[name].description = description
+            table[name].meta = {"ucd": ucd} if ucd else {}
+        return table
+
+    def to_pandas(self) -> DataFrame:
+        """Return the catalogue as a data frame, with `units` and `provenance` in its `attrs`."""
+        try:
+            from pandas import DataFrame
+        except ImportError:
+            raise FauveError("to_pandas needs pandas; install it, or use to_table") from None
+        frame = DataFrame(self.to_dict())
+        frame.attrs = {"units": self.column_units(), "provenance": self.provenance()}
+        return frame
 
     def write(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
-        """Write the catalogue as FITS, Parquet, ECSV or CSV, according to the suffix."""
+        """Write the catalogue as FITS, VOTable, Parquet, ECSV or CSV, by the suffix."""
         described = self.column_units(), self.provenance(), self.attachments
         write_catalog(path, self.to_dict(), *described, overwrite=overwrite)
 

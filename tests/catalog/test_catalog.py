@@ -1,5 +1,6 @@
 import csv
 import errno
+import io
 import json
 import os
 import warnings
@@ -9,18 +10,26 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from astropy import units as u
-from astropy.io import fits
+from astropy.io import fits, votable
+from astropy.io.votable.ucd import parse_ucd
 from astropy.table import Table
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import fauve
-from fauve.catalog import atomic_output, heading, open_catalog, write_catalog, write_chunks
+from fauve.catalog import (
+    atomic_output,
+    heading,
+    meanings,
+    open_catalog,
+    write_catalog,
+    write_chunks,
+)
 from fauve.catalog.heading import Heading, as_columns, as_rows
 from fauve.errors import FileError
 
 IDS = ["5853498713190525696", "007", "=1+1", "<b>", "\u03b1 Cen", 'a "b", c', "#1", "nan"]
-every_format = pytest.mark.parametrize("suffix", ["fits", "parquet", "ecsv", "csv"])
+every_format = pytest.mark.parametrize("suffix", ["fits", "vot", "parquet", "ecsv", "csv"])
 
 
 @pytest.fixture
@@ -59,7 +68,7 @@ def test_a_catalogue_reads_back_exactly(result, tmp_path, suffix):
         np.testing.assert_array_equal(array, result.attachments[name], strict=True)
 
 
-@pytest.mark.parametrize("suffix", ["fits", "parquet", "ecsv"])
+@pytest.mark.parametrize("suffix", ["fits", "vot", "parquet", "ecsv"])
 def test_astropy_finds_the_ids_and_units_without_a_warning(result, tmp_path, suffix):
     if suffix == "parquet":
         pytest.importorskip("pandas", reason="astropy reads Parquet only with it")
@@ -119,7 +128,76 @@ def test_the_fits_file_follows_the_standard(result, tmp_path):
 
 def test_parquet_fields_carry_their_units(result, tmp_path):
     result.write(tmp_path / "a.parquet")
-    assert pq.read_schema(tmp_path / "a.parquet").field("teff").metadata == {b"unit": b"K"}
+    stated = pq.read_schema(tmp_path / "a.parquet").field("teff").metadata
+    assert (stated[b"unit"], stated[b"ucd"]) == (b"K", b"phys.temperature.effective")
+
+
+def test_a_votable_passes_the_validator_whatever_its_columns_are(result, tmp_path):
+    odd = {"[Fe/H] <ours>": result.chi2, "\u03b1": result.dof.astype("i1"), "width": result.chi2}
+    units = {**result.units, "width": "Angstrom", "\u03b1": "Jy / beam", "snr": "furlongs"}
+    for rows in (slice(None), slice(0)):
+        some = replace(result, columns=result.columns | odd, units=units).select(rows)
+        some.write(path := tmp_path / "a.vot", overwrite=True)
+        assert votable.validate(str(path), report := io.StringIO()), report.getvalue()
+        np.testing.assert_equal(fauve.read_catalog(path).to_dict(), some.to_dict())
+
+
+def test_a_votable_of_many_blocks_is_read_whole_or_named_as_cut_short(result, tmp_path):
+    many = result.select(np.arange(30_001) % len(result))
+    many.write(path := tmp_path / "a.vot")
+    for name, column in fauve.read_catalog(path).to_dict().items():
+        np.testing.assert_array_equal(column, many[name])
+    path.write_bytes(b"".join(path.read_bytes().splitlines(True)[:-9]))
+    with pytest.raises(FileError, match="end early"):
+        fauve.read_catalog(path)
+
+
+@pytest.mark.parametrize("form", ["tabledata", "binary2"])
+def test_a_votable_that_another_program_saved_again_is_read(result, tmp_path, form):
+    result.write(path := tmp_path / "a.vot")
+    votable.parse(path).to_xml(str(path), tabledata_format=form)
+    np.testing.assert_equal(fauve.read_catalog(path).to_dict(), result.to_dict())
+
+
+@pytest.mark.parametrize("suffix", ["fits", "vot", "ecsv", None])
+def test_columns_come_with_descriptions_and_ucds(result, tmp_path, suffix):
+    if suffix:
+        result.write(path := tmp_path / f"a.{suffix}")
+    table = Table.read(path) if suffix else result.to_table()
+    found = table["teff_error"].description, table["teff_error"].meta.get("ucd")
+    if suffix == "fits":
+        number = table.colnames.index("teff_error") + 1
+        found = table.meta[f"TCOMM{number}"], table.meta[f"TUCD{number}"]
+    assert found == ("One-sigma error of teff", "stat.error;phys.temperature.effective")
+
+
+@pytest.mark.parametrize("own", [meanings._OF_STARS, meanings._OF_SOURCES])
+def test_every_ucd_is_in_the_ivoas_vocabulary_and_order(own):
+    meta = {"parameters": ["amplitude", "x", "y", "sx", "mg_fe", "rv_2", "lambda"]}
+    meta |= {"grid": "auto"} if own is meanings._OF_STARS else {}
+    bare = [*meta["parameters"], *own, *meanings._OF_ANY_FIT]
+    names = [form.replace("(.+)", name) for form in meanings._ABOUT_ANOTHER for name in bare]
+    found = meanings.meanings(bare + names, meta)
+    assert found.keys() == {*bare, *names}
+    for _, ucd in found.values():
+        parse_ucd(ucd, check_controlled_vocabulary=True)
+
+
+def test_every_column_of_a_fit_is_described():
+    result = fauve.fit("rvs", fauve.simulate("rvs", 2), profile=True)
+    assert [column.name for column in result.to_table().itercols() if not column.meta] == []
+
+
+def test_a_users_own_parameter_is_not_taken_for_a_stars(result):
+    table = replace(result, names=("alpha", "x", "rv", "index"), meta={}).to_table()
+    assert {table[name].meta["ucd"] for name in ("alpha", "x", "rv", "index")} == {"stat.fit.param"}
+
+
+def test_a_data_frame_has_the_same_columns(result):
+    pytest.importorskip("pandas")
+    frame = result.to_pandas()
+    np.testing.assert_equal({name: frame[name].to_numpy() for name in frame}, result.to_dict())
+    assert frame["big"].dtype == np.uint64 and frame.attrs["units"]["teff"] == "K"
 
 
 @pytest.mark.filterwarnings("ignore:OverflowError")
@@ -192,7 +270,7 @@ def test_a_newer_format_is_refused_by_name(result, tmp_path, monkeypatch, suffix
 @every_format
 def test_other_tables_and_damaged_catalogues_are_named(result, tmp_path, suffix):
     path = tmp_path / f"a.{suffix}"
-    Table({"x": [1.0]}).write(path)
+    Table({"x": [1.0]}).write(path, format="votable" if suffix == "vot" else None)
     with pytest.raises(FileError, match=rf"a\.{suffix}: this is not a catalogue"):
         fauve.read_catalog(path)
     replace(result, attachments={}).select(np.arange(800) % 8).write(path, overwrite=True)

@@ -34,7 +34,8 @@ def test_what_is_written_in_chunks_is_read_back(suffix, survey, tmp_path):
     write_spectra(path := tmp_path / f"a.{suffix}", (survey[:3], survey[3:]), 7)
     found = read_spectra(path.rename(tmp_path / "unnamed"), carry=["teff"])
     same(found, survey)
-    assert list(found.columns) == ["file", "index", "ra", "dec", "teff"]
+    gaias = ["source_id"] * (suffix == "csv.gz")
+    assert list(found.columns) == [*gaias, "file", "index", "ra", "dec", "teff"]
     assert found.columns["teff"].tolist() == survey.columns["teff"].tolist()
 
 

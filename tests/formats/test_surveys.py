@@ -239,3 +239,19 @@ def test_another_flux_can_be_chosen_in_a_survey(data):
     assert exposure.arms == (4136,) and exposure.error is not None
     red = read_spectra(data / "formats" / "desi", columns={"flux": "r_flux"})
     assert red.arms == (2326,) and red.wavelength[0] == 5760
+
+
+@pytest.mark.parametrize(
+    ("folder", "name"),
+    [
+        ("spectra/gaia_rvs", "source_id"),
+        ("formats/lamost_dr10", "obsid"),
+        ("formats/lamost_mrs", "obsid"),
+        ("formats/desi", "targetid"),
+        ("formats/galah_dr4", "sobject_id"),
+    ],
+)
+def test_a_surveys_id_is_also_an_integer_under_its_own_name(data, folder, name):
+    spectra = read_spectra(data / folder)
+    assert spectra.columns[name].dtype == np.int64
+    assert spectra.columns[name].astype(str).tolist() == spectra.ids.tolist()

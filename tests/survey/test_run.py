@@ -6,6 +6,7 @@ import h5py
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from astropy.table import Table
 
 import fauve
 from fauve import FauveError, Flag
@@ -203,3 +204,17 @@ def test_parquet_is_cut_only_where_a_row_group_starts(survey, tmp_path, monkeypa
     pq.write_table(pq.read_table(survey / "e.parquet"), tmp_path / "a.parquet", row_group_size=70)
     tasks = plan.plan([plan.Input.at(tmp_path / "a.parquet")], ReadOptions(), None, whole=False)
     assert [(task.start, task.stop) for task in tasks] == [(0, 70), (70, 140), (140, None)]
+
+
+@pytest.mark.parametrize("suffix", ["fits", "vot", "parquet", "ecsv", "csv"])
+def test_integer_ids_stay_exact_in_a_run_that_mixes_surveys(fitter, tmp_path, suffix):
+    star, long = fauve.simulate(fitter.grid, 1), 5853498713190525697
+    for i, (name, number) in enumerate([("source_id", long), ("targetid", -7), ("star", 5)]):
+        pixels = {"wavelength": star.wavelength, "flux": star.flux[0]}
+        Table({name: np.full(star.n_pixels, number), **pixels}).write(tmp_path / f"{i}.fits")
+    files, stated = list_files(tmp_path), {"medium": star.medium, "resolution": 5000}
+    fauve.fit_survey(fitter, files, path := tmp_path / f"stars.{suffix}", **stated)
+    for found in (fauve.read_catalog(path).source, fauve.read_spectra(files, **stated).columns):
+        np.testing.assert_array_equal(found["source_id"], np.array([long, 0, 0]), strict=True)
+        np.testing.assert_array_equal(found["targetid"], np.array([0, -7, 0]), strict=True)
+        assert "star" not in found

@@ -1,4 +1,4 @@
-"""Catalogues on disk: FITS, Parquet, ECSV or CSV, written whole or not at all.
+"""Catalogues on disk: FITS, VOTable, Parquet, ECSV or CSV, written whole or not at all.
 
 Rows travel as Arrow tables, a chunk at a time, so a catalogue may be larger than memory. Each
 format's module has `write(path, heading, chunks)` and `read(path) -> (heading, chunks)`.
@@ -29,7 +29,8 @@ __all__ = [
 ]
 
 _FORMATS = {".fits": "fits", ".fit": "fits", ".parquet": "parquet", ".ecsv": "ecsv", ".csv": "csv"}
-_SIGNATURES = {b"SIMPLE  =": "fits", b"PAR1": "parquet", b"# %ECSV": "ecsv"}
+_FORMATS |= {".vot": "votable", ".xml": "votable"}
+_SIGNATURES = {b"SIMPLE  =": "fits", b"PAR1": "parquet", b"# %ECSV": "ecsv", b"<?xml": "votable"}
 
 
 def check_catalog(path: str | PathLike[str], *, overwrite: bool) -> None:
@@ -37,7 +38,8 @@ def check_catalog(path: str | PathLike[str], *, overwrite: bool) -> None:
     check_output(path, overwrite=overwrite)
     if Path(path).suffix.lower() not in _FORMATS:
         raise FileError(
-            path, "this names no format of catalogue; end it in .fits, .parquet, .ecsv or .csv"
+            path,
+            "this names no format of catalogue; end it in .fits, .vot, .parquet, .ecsv or .csv",
         )
 
 

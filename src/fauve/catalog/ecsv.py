@@ -15,13 +15,15 @@ _DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
 
 def describe(heading: Heading, meta: dict[str, Any], **more: str) -> str:
-    """Return the YAML from which astropy learns a table's types, units and `meta`."""
-    columns = [
-        {"name": name, "datatype": "string" if dtype.kind == "S" else dtype.name}
+    """Return the YAML from which astropy learns a table's types, units, meanings and `meta`."""
+    columns: dict[str, dict[str, Any]] = {
+        name: {"name": name, "datatype": "string" if dtype.kind == "S" else dtype.name}
         | ({"unit": heading.units[name]} if name in heading.units else {})
         for name, dtype in heading.dtypes.items()
-    ]
-    description = {**more, "datatype": columns, "meta": meta}
+    }
+    for name, (words, ucd) in heading.meanings().items():
+        columns[name] |= {"description": words} | ({"meta": {"ucd": ucd}} if ucd else {})
+    description = {**more, "datatype": list(columns.values()), "meta": meta}
     return yaml.dump(description, None, _DUMPER, default_flow_style=None, sort_keys=False)
 
 

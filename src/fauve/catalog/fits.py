@@ -21,8 +21,12 @@ def write(path: Path, heading: Heading, chunks: Iterable[Rows]) -> None:
     cards = {"EXTNAME": "CATALOG", "CREATOR": f"fauve {__version__}", "LONGSTRN": "OGIP 1.0"}
     # A doubled quote may be cut in two where a long value is continued.
     cards["FAUVE"] = heading.record().replace("'", r"\u0027")
+    meanings = heading.meanings()
+    for i, name in enumerate(heading.dtypes, 1):
+        stated = zip(("TCOMM", "TUCD"), meanings.get(name, ()), strict=False)
+        cards |= {f"{key}{i}": in_ascii(text).replace("'", "") for key, text in stated if text}
     columns = (
-        {name: _cells(batch[name], dtype) for name, dtype in heading.dtypes.items()}
+        {name: as_cells(batch[name], dtype) for name, dtype in heading.dtypes.items()}
         for rows in chunks
         for batch in rows.to_batches(CHUNK_ROWS)
     )
@@ -35,7 +39,7 @@ def write(path: Path, heading: Heading, chunks: Iterable[Rows]) -> None:
                 hdus.append(fits.ImageHDU(np.array(array, ndmin=1), name=name))
 
 
-def _cells(column: pa.Array, dtype: np.dtype[Any]) -> NDArray[Any]:
+def as_cells(column: pa.Array, dtype: np.dtype[Any]) -> NDArray[Any]:
     """Convert a column. Text is filled out with zero bytes, which unlike spaces are not text."""
     if dtype.kind != "S":
         return column.to_numpy(zero_copy_only=False)

@@ -35,7 +35,7 @@ def write_table(
         cards: further keys of the header.
         chunks: the columns, some rows at a time.
     """
-    record = np.dtype([("", _stored(dtype.base), dtype.shape) for dtype in dtypes.values()])
+    record = np.dtype([("", stored_type(dtype.base), dtype.shape) for dtype in dtypes.values()])
     header, start = _header(dtypes, units, record), file.tell()
     header.update(cards)
     file.write(header.tostring().encode())
@@ -58,7 +58,12 @@ def in_ascii(text: str) -> str:
     return text.encode("unicode_escape").decode()
 
 
-def _stored(dtype: np.dtype[Any]) -> np.dtype[Any]:
+def without_dex(unit: str) -> str:
+    """The standards have no dex, and astropy would warn of it each time that a file is opened."""
+    return " ".join(factor for factor in unit.split() if factor != "dex")
+
+
+def stored_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(">" + _WIDER.get(dtype.str[1:], dtype.str[1:]))
 
 
@@ -77,8 +82,7 @@ def _header(
             if dtype.kind == "S"
             else f"{length}{_CODES[record[i - 1].base.str[1:]]}"
         )
-        # The standard has no dex, and astropy would warn of it each time that the file is opened.
-        if unit := " ".join(factor for factor in unit.split() if factor != "dex"):
+        if unit := without_dex(unit):
             header[f"TUNIT{i}"] = unit
         if dtype == np.uint64:
             header[f"TZERO{i}"] = UNSIGNED_ZERO

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from fauve.catalog.meanings import Meaning, meanings
 from fauve.errors import FauveError
 from fauve.version import __version__
 
@@ -72,6 +73,10 @@ class Heading:
             )
         dtypes = {name: np.dtype(code) for name, code in meta.pop("columns").items()}
         return Heading(dtypes, meta.pop("units"), meta)
+
+    def meanings(self) -> dict[str, Meaning]:
+        """Return the description and the UCD of each column that has them."""
+        return meanings(self.dtypes, self.meta)
 
     def packed_attachments(self) -> dict[str, str]:
         """Return each attachment as an `.npy` file in base 64, for formats that keep only text."""

@@ -17,8 +17,10 @@ def write(path: Path, heading: Heading, chunks: Iterable[Rows]) -> None:
     text = {name: dtype.itemsize for name, dtype in heading.dtypes.items() if dtype.kind == "S"}
     metadata = {f"table::len::{name}": str(width) for name, width in text.items()}
     metadata["table_meta_yaml"] = describe(heading, {"fauve": heading.record()})
-    units = {name: {"unit": unit} for name, unit in heading.units.items()}
-    fields = [pa.field(c.name, c.type, False, units.get(c.name)) for c in heading.schema()]
+    stated = {name: meaning._asdict() for name, meaning in heading.meanings().items()}
+    for name, unit in heading.units.items():
+        stated.setdefault(name, {})["unit"] = unit
+    fields = [pa.field(c.name, c.type, False, stated.get(c.name)) for c in heading.schema()]
     schema = pa.schema(fields, metadata)
     # Measurements do not repeat, so looking for repeats in them only costs time.
     repeating = [name for name in ("file", "flags", "dof", "n_rejected") if name in heading.dtypes]

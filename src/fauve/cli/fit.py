@@ -36,7 +36,7 @@ def _shard(_context: click.Context, _option: click.Parameter, text: str | None) 
 @click.command()
 @click.argument("inputs", nargs=-1, required=True, type=click.Path(), metavar="INPUT...")
 @output_option(
-    "The catalogue, as .fits, .parquet, .ecsv or .csv. Without it, the table is printed."
+    "The catalogue, as .fits, .vot, .parquet, .ecsv or .csv. Without it, the table is printed."
 )
 @plot_option
 @overwrite_option

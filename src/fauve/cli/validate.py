@@ -30,7 +30,7 @@ from fauve.cli.report import check_report, finish_report, report_option
 )
 @population_options(snr="10,200")
 @instrument_options
-@output_option("The figures as a table: .fits, .parquet, .ecsv or .csv.")
+@output_option("The figures as a table: .fits, .vot, .parquet, .ecsv or .csv.")
 @report_option
 @overwrite_option
 @fitting_options(without=("profile", "keep_model", "keep_path"))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fauve.catalog.meanings import INTEGER_IDS
 from fauve.errors import FauveError
 from fauve.formats import rows
 from fauve.formats.contents import Contents, join_as_arms
@@ -127,6 +128,8 @@ def _read_arm(
         contents.drop_void_errors()
     layout.finish(contents, sheet)
     contents.ids = found.ids if chosen_id else contents.ids
+    if (integer_id := roles.get("id", layout.integer_id)) in INTEGER_IDS and grouping != "each":
+        contents.integer_id = integer_id
     return contents
 
 

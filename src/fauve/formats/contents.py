@@ -45,6 +45,7 @@ class Contents:
         unit: of `wavelength`, or None if the file does not say.
         mask_bits: the bits of `mask` that reject a pixel unless the user chooses others.
         look_up: returns the column or header value with a given name, or None.
+        integer_id: the name under which the ids are also kept as integers, if any.
         frame: of the wavelengths, as in SPECSYS; or "DOPCOR" if IRAF's task has shifted them.
         void: the address of errors that were dropped for having no usable value.
         layout: its name.
@@ -70,6 +71,7 @@ class Contents:
     ra: Any = None
     dec: Any = None
     look_up: Callable[[str], Any] = lambda name: None
+    integer_id: str = ""
     frame: str | None = None
     void: str = ""
     layout: str = ""
@@ -127,6 +129,10 @@ class Contents:
         """Read some rows. `ids()` stands in where the file has none, and `columns` come first."""
         stated = options.resolution or options.fwhm
         at_rest = {AT_REST: True} if self.frame == "SOURCE" else {}
+        names = ids() if self.ids is None else as_ids(_per_spectrum(self.ids, rows))
+        is_carried = self.integer_id in map(str.lower, options.carry)
+        if self.integer_id and self.ids is not None and not is_carried:
+            columns = _as_integers(self.integer_id, names) | columns
         spectra = Spectra(
             self.flux[rows],
             _pixels(self.error, rows),
@@ -137,7 +143,7 @@ class Contents:
             correlation=_either(options.correlation, _pixels(self.correlation, rows)),
             mask=_pixels(self.mask, rows),
             mask_bits=_either(options.mask_bits, self.mask_bits),
-            ids=ids() if self.ids is None else as_ids(_per_spectrum(self.ids, rows)),
+            ids=names,
             columns=columns | self._columns(rows, options.carry) | at_rest,
             arms=self.arms,
             instrument=self.instrument,
@@ -252,6 +258,17 @@ def _padding_masked(spectra: Spectra) -> dict[str, Any]:
     for shift in range(_PADDING):
         padding[:, shift : shift + runs.shape[1]] |= runs
     return {"mask": padding | mask} if np.count_nonzero(padding) else {}
+
+
+def _as_integers(name: str, ids: Any) -> dict[str, Any]:
+    """Return a column with 0 for each id that is no integer of 64 bits, unless none is."""
+    try:
+        return {name: ids.astype(np.int64)}
+    except (ValueError, OverflowError):
+        numbers = [
+            int(i) if i.isdecimal() and int(i) < 2**63 else 0 for i in np.ravel(ids).tolist()
+        ]
+        return {name: np.array(numbers, np.int64)} if any(numbers) else {}
 
 
 def _degrees(values: Any) -> Any:

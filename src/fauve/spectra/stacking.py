@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fauve.catalog.meanings import INTEGER_IDS
 from fauve.errors import FauveError
 from fauve.spectra.spectra import Spectra
 from fauve.spectra.wavelengths import FWHM_PER_SIGMA, convert_medium
@@ -39,7 +40,7 @@ def concatenate(parts: Sequence[Spectra]) -> Spectra:
         correlation=_stack_lags(parts),
         ids=_stack_column(parts, [part.ids for part in parts]),
         notes=_stack_notes(parts),
-        columns={n: _stack_column(parts, [part.columns.get(n) for part in parts]) for n in names},
+        columns={n: _stack_column(parts, [_column(part, n) for part in parts]) for n in names},
         barycentric=_stack_velocities(parts, n_arms),
         instrument=_stack_instruments(parts),
         error_known=None if fields["error"] is None else np.concatenate(list(map(_known, parts))),
@@ -173,6 +174,12 @@ def _stack_ragged(parts: Sequence[Spectra], values: Sequence[NDArray[Any]]) -> N
     for part, value in zip(parts, values, strict=True):
         stacked[row : (row := row + len(part)), : value.shape[-1]] = value
     return stacked
+
+
+def _column(part: Spectra, name: str) -> Any:
+    if name in INTEGER_IDS and name not in part.columns:
+        return np.zeros(len(part), np.int64)
+    return part.columns.get(name)
 
 
 def _stack_column(parts: Sequence[Spectra], columns: Sequence[Any]) -> Any:

@@ -84,8 +84,8 @@ def fit_survey(
     Args:
         fitter: a `Fitter`, or a grid to fit with the default settings.
         source: a file, a folder, a pattern, or a list of them.
-        output: the catalogue, as .fits, .parquet, .ecsv or .csv. Without one, the rows are kept in
-            memory, as the summary's `result`.
+        output: the catalogue, as .fits, .vot, .parquet, .ecsv or .csv. Without one, the rows are
+            kept in memory, as the summary's `result`.
         overwrite: replace the output, and any unfinished run of it that is not this same run.
         shard: (i, n), to fit only the ith of n shares of the input, counted from 1.
         client: a Dask `Client`, or the address of a scheduler.

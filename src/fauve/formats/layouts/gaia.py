@@ -133,6 +133,7 @@ LAYOUTS = [
         medium="vacuum",
         frame="SOURCE",
         resolution=RESOLUTION,
+        integer_id="source_id",
         finish=_sampling_and_source,
     ),
     Layout(

@@ -27,6 +27,7 @@ class Layout:
         resolution: the resolving power, or a header key with the power for each of its values.
         mask_bits: the bits of the mask that reject a pixel. By default all do.
         id_keys: the header keys that may name the star.
+        integer_id: the survey's own name for the id, if that is one of `INTEGER_IDS`.
         finish: changes the `Contents` in ways that none of the above can say.
     """
 
@@ -45,6 +46,7 @@ class Layout:
     resolution: float | tuple[str, Mapping[str, float]] | None = None
     mask_bits: int | None = None
     id_keys: tuple[str, ...] = ()
+    integer_id: str = ""
     finish: Callable[[Contents, Sheet], None] = lambda contents, sheet: None
 
     def recognises(self, sheet: Sheet) -> bool:

@@ -140,6 +140,7 @@ _LAMOST = Layout(
     frame="BARYCENT",
     resolution=1800,
     id_keys=("OBSID",),
+    integer_id="obsid",
 )
 _MEDIUM_LAMOST = replace(_LAMOST, instrument="LAMOST-MRS", tables="arms", resolution=7500)
 _SDSS = Layout(
@@ -176,6 +177,7 @@ _MWM = Layout(
     medium="vacuum",
     frame="SOURCE",
     id_keys=("SDSS_ID",),
+    integer_id="sdss_id",
 )
 
 LAYOUTS = [
@@ -262,6 +264,7 @@ LAYOUTS = [
         },
         medium="air",
         resolution=_GALAH_RESOLUTION,
+        integer_id="sobject_id",
         finish=_galah_star,
     ),
     Layout(

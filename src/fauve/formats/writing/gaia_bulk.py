@@ -44,7 +44,7 @@ def _columns(rows: Arrays) -> Arrays:
     columns = {"source_id": rows["id"], "solution_id": zeros, "ra": zeros * np.nan}
     columns |= {"dec": zeros * np.nan, "flux": np.where(rows.get("mask", 0), np.nan, rows["flux"])}
     columns |= {"flux_error": rows["error"]} | dict.fromkeys(_TRANSITS, zeros)
-    return columns | {name: a for name, a in rows.items() if a.ndim == 1 and name != "id"}
+    return columns | {k: a for k, a in rows.items() if a.ndim == 1 and k not in ("id", "source_id")}
 
 
 def _header(columns: Arrays) -> str:
