@@ -14,6 +14,7 @@ from fauve.kernels.parallel import count_threads
 from fauve.likelihood.constraints import ByName, constrain
 from fauve.likelihood.covariance import cramer_rao_bound, fisher_matrix
 from fauve.models.data import Data, as_numbers
+from fauve.models.function.astropy_models import AstropyFunction, is_astropy_model
 from fauve.models.function.calls import Function, as_x, call, name_start
 from fauve.models.function.curves import CurveModel
 from fauve.models.function.likelihoods import LikelihoodModel
@@ -27,7 +28,7 @@ def fit_model(
     function: Callable[..., Any],
     x: Any,
     y: ArrayLike,
-    start: Any,
+    start: Any = None,
     error: ArrayLike | None = None,
     *,
     jacobian: Callable[..., Any] | None = None,
@@ -47,7 +48,7 @@ def fit_model(
 
     Args:
         function: a batch is fastest if it also accepts a column for each parameter, as plain NumPy
-            arithmetic does.
+            arithmetic does. An astropy model brings its own start, names, constraints and units.
         x: whatever the function needs: an array, a tuple of arrays, or any object.
         y: data in the function's shape, or a batch with one more axis in front. NaN is left out.
         start: (m,) values, or (n, m) for a batch, or a dictionary by name.
@@ -78,6 +79,16 @@ def fit_model(
         keep_model: keep the `model` and the `residuals`.
     """
     procedure, threads = Procedure.of(settings), count_threads(threads)
+    units = {}
+    if is_astropy_model(function):
+        function = model = AstropyFunction(function, x, y)
+        if names is not None:
+            raise FauveError("an astropy model names its own parameters; leave out names")
+        names, start, units = model.names, model.started_at(start), model.units
+        fixed, bounds = {**model.fixed, **(fixed or {})}, {**model.bounds, **(bounds or {})}
+        error = model.like_y(error)
+    elif start is None:
+        raise FauveError("the function's parameters have no start; give a value for each")
     names, start = name_start(function, start, names, skip=1)
     values = as_numbers(y, "y")
     if not values.size or not values.ndim:
@@ -111,7 +122,7 @@ def fit_model(
     if np.isnan(result.chi2).all() and result.flagged(Flag.NOT_CONVERGED).any():
         needs = "finite, and positive where there are counts," if noise == "poisson" else "finite"
         raise FauveError(f"the function and its slopes are not {needs} at the start; try another")
-    return result
+    return replace(result, units=units)
 
 
 def fit_likelihood(
