@@ -36,4 +36,5 @@ from .survey.shards import merge_shards as merge_shards
 __version__: str
 from .likelihood.parameters import Parameter as Parameter
 from .models.spectrum.terms.term import Term as Term
+from .result import Misfit as Misfit
 from .spectra.instrument import Instrument as Instrument

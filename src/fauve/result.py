@@ -27,7 +27,26 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 
-class Flag(enum.IntFlag):
+class _Bits(enum.IntFlag):
+    @property
+    def words(self) -> str:
+        """The names of the bits in plain words, such as "at edge, poor fit"."""
+        return ", ".join(str(bit.name).lower().replace("_", " ") for bit in self)
+
+
+class Misfit(_Bits):
+    """The tests that a spectrum flagged `POOR_FIT` has failed, as bits of the column `poor_fit`."""
+
+    CHI_SQUARE = 1
+    OUTLIERS = 2
+    STRUCTURE = 4
+    RIPPLES = 8
+    STRANGENESS = 16
+    PRIOR = 32
+    NO_STAR = 64
+
+
+class Flag(_Bits):
     """Reasons to distrust a row. A clean fit has none. The bits never change between releases."""
 
     NOT_CONVERGED = 1
@@ -41,16 +60,13 @@ class Flag(enum.IntFlag):
     REJECTED = 256
     NOT_DETECTED = 512
     ANGLE_UNDETERMINED = 1024
+    BINARY = 2048
+    EMISSION = 4096
 
     @property
     def advice(self) -> str:
         """What the flag means, and what to do about it."""
         return " ".join(_ADVICE[flag] for flag in self)
-
-    @property
-    def words(self) -> str:
-        """The flag's name in plain words, such as "at edge, poor fit"."""
-        return ", ".join(str(flag.name).lower().replace("_", " ") for flag in self)
 
 
 _ADVICE = {
@@ -75,6 +91,8 @@ _ADVICE = {
     ),
     Flag.NOT_DETECTED: "There is no significant source here. Ignore the position and the shape.",
     Flag.ANGLE_UNDETERMINED: "The source is round within its errors, so its angle means nothing.",
+    Flag.BINARY: "The lines are those of two stars, and the values fit neither. Use binary=True.",
+    Flag.EMISSION: "The lines' cores glow. That is allowed for, but the star may be peculiar.",
 }
 
 _SHOWN_ROWS = 10
@@ -250,8 +268,16 @@ class Result:
             label = self.source["id"][row] if "id" in self.source else row
             measured = map(_plus_or_minus, self.values[row], self.errors[row])
             reduced = f"{self.chi2[row] / self.dof[row]:.2f}" if self.dof[row] > 0 else "-"
-            cells.append([str(label), *measured, reduced, Flag(int(self.flags[row])).words])
+            cells.append([str(label), *measured, reduced, self.reasons(row)])
         return cells
+
+    def reasons(self, row: int) -> str:
+        """Return a row's flags in words, with the tests that a poor fit failed."""
+        words, tests = Flag(int(self.flags[row])).words, self.columns.get("poor_fit")
+        failed = (
+            "" if tests is None or not tests[row] > 0 else f" ({Misfit(int(tests[row])).words})"
+        )
+        return words.replace("poor fit", f"poor fit{failed}")
 
     def _footer(self) -> str:
         shown = f", the first {_SHOWN_ROWS} shown" if len(self) > _SHOWN_ROWS else ""

@@ -50,7 +50,7 @@ def test_losing_the_best_band_costs_more_than_losing_another(grid):
 
 def test_the_snr_for_a_precision_gives_it_on_noisy_stars_with_correlated_noise(grid):
     snr = fauve.forecast(grid, STAR, correlation=[0.4]).snr_for("teff", 40)
-    like = choose_instrument(grid, None, None, None, {"correlation": [0.4]})
+    _, like = choose_instrument(grid, None, None, None, {"correlation": [0.4]})
     fits = fauve.fit(grid, fauve.simulate(grid, 1500, stars=STAR, snr=snr, like=like))
     assert fits["teff"].std() == pytest.approx(40, rel=0.07)
 

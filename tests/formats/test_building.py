@@ -238,7 +238,7 @@ def test_a_star_is_found_with_a_published_library(data, library):
     star = read_spectra(data / "hard" / "btsettl_star.txt", medium="vacuum", resolution=11500)
     result = fit(grid, star)
     assert grid.parameters.shape == (9, 2) and result.flags == 0
-    assert (np.abs(result.values[0] - [5300, 3.9, 0]) < 3 * result.errors[0]).all()
+    assert (np.abs(result.values[0, :3] - [5300, 3.9, 0]) < 3 * result.errors[0, :3]).all()
 
 
 def test_intensities_at_several_angles_are_refused_as_such(data):

@@ -50,9 +50,11 @@ def test_a_grid_gives_the_models_that_it_did(released, name):
 
 def test_a_calibration_still_gives_its_values_and_errors(released, data):
     then = fauve.read_catalog(released / "with_models.fits")
-    now = fauve.fit(released / "calibrated.h5", data / then["file"][0], vsini=False)
+    now = fauve.fit(released / "calibrated.h5", data / then["file"][0], vsini=False, emission=False)
+    assert now.meta["grid"] == then.meta["grid"]
+    # Gaia's spectra are smoothed less than 0.1.0 did, which moves values within their errors.
     for name in ("teff", "logg", "mh"):
-        assert abs(now[name] - then[name]) < 0.5 * then[f"{name}_error"]
+        assert abs(now[name] - then[name]) < then[f"{name}_error"]
         assert now[f"{name}_error"] == pytest.approx(then[f"{name}_error"], rel=0.25)
 
 

@@ -12,7 +12,9 @@ def test_the_examples_are_the_worst_fits_and_typical_ones(fitter, undisturbed):
     attached, misfit = undisturbed.attachments, undisturbed.chi2 / undisturbed.dof
     rows, worst = attached["example_row"], attached["example_worst"] == 1
     np.testing.assert_array_equal(rows[worst], np.argsort(-misfit)[:6])
-    assert np.abs(misfit[rows[~worst]] - np.median(misfit)).max() < misfit.std()
+    # They are the middle ones of a small draw, whose own median is off by chance.
+    assert np.ptp(misfit[rows[~worst]]) < 2 * misfit.std()
+    assert abs(np.median(misfit[rows[~worst]]) - np.median(misfit)) < misfit.std()
     star = fauve.read_spectra(undisturbed["file"][rows[0]])[int(undisturbed["index"][rows[0]])]
     model = fitter.replace(keep_model=True).fit(star)["model"][0]
     np.testing.assert_array_equal(attached["example_flux"][0], star.flux[0])

@@ -19,6 +19,7 @@ from fauve.assess.observing import (
 from fauve.assess.simulate import star_names
 from fauve.assess.solved import Solved
 from fauve.errors import FauveError
+from fauve.fitting.spectra.auto import AUTO, GridSource
 from fauve.fitting.spectra.fitter import Fitter
 from fauve.kernels.jit import Array
 from fauve.result import Flag, Result
@@ -138,7 +139,7 @@ class Forecast:
 
 
 def forecast(
-    grid: Any = "rvs",
+    grid: GridSource = AUTO,
     star: Mapping[str, float] | None = None,
     *,
     snr: float = 50.0,
@@ -167,9 +168,9 @@ def forecast(
     if not (isinstance(snr, Real) and 0 < float(snr) <= HIGHEST_SNR):
         raise FauveError(f"snr is {snr!r}; give a positive number up to {HIGHEST_SNR:g}")
     given = dict(star or {})
+    grid, template = choose_instrument(grid, like, pixels, window, reading)
     # A star that is said to be broadened is fitted so.
     fitter = Fitter(grid, **{n: True for n in ("vsini", "broadening") if given.get(n)} | settings)
-    template = choose_instrument(fitter.grid, like, pixels, window, reading)
     truth = _whole_star(fitter, given)
     at_rest = {"rv": 0.0} if fitter.settings.velocities else {}
     model = fitter.predict(at_rest | truth, template)

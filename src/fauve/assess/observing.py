@@ -9,6 +9,7 @@ import numpy as np
 
 from fauve.assess.simulate import instrument
 from fauve.errors import FauveError
+from fauve.fitting.spectra.auto import GridSource, grid_for
 from fauve.fitting.spectra.fitter import Fitter
 from fauve.formats import ReadOptions, iter_spectra, read_spectra
 from fauve.grid import Grid
@@ -34,18 +35,20 @@ def take_reading(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def choose_instrument(
-    grid: Grid, like: Any, pixels: int | None, window: Any, reading: Mapping[str, Any]
-) -> Spectra:
-    """Return one spectrum of `like` or of the grid's usual instrument, with these changes."""
+    source: GridSource, like: Any, pixels: int | None, window: Any, reading: Mapping[str, Any]
+) -> tuple[Grid, Spectra]:
+    """Return the grid, and one spectrum of `like` or of its usual instrument with these changes."""
     if like is None:
-        like = instrument(grid, pixels)
+        source = grid_for(source)
+        like = instrument(source, pixels)
     elif pixels:
         raise FauveError("like sets the pixels; leave pixels out")
     elif isinstance(like, str | PathLike):
         like = next(iter_spectra(like, ReadOptions(**reading), stop=1))
     like = read_spectra(like, **reading)[:1]
     like = replace(like, error=None, mask=None, error_known=None, barycentric=None, columns={})
-    return like if window is None else _cut(like, window)
+    like = like if window is None else _cut(like, window)
+    return grid_for(source, like), like
 
 
 def _cut(like: Spectra, window: Any) -> Spectra:

@@ -17,15 +17,17 @@ from fauve.checks import check_count
 from fauve.correlation import draw_noise
 from fauve.emulators import emulator_of
 from fauve.errors import FauveError
+from fauve.fitting.spectra.auto import AUTO, GridSource, grid_for
 from fauve.fitting.spectra.fitter import Fitter
-from fauve.formats import read_grid, write_spectra
+from fauve.fitting.spectra.indices import EMISSION_NAMES
+from fauve.formats import write_spectra
 from fauve.formats.contents import MOST_PIXELS
 from fauve.formats.layouts import gaia
 from fauve.grid import Grid
 from fauve.kernels.jit import Array
 from fauve.kernels.parallel import map_blocks, one_blas_thread, split
 from fauve.models.spectrum.preparing.unstated import fill_unstated
-from fauve.models.spectrum.settings import VELOCITIES
+from fauve.models.spectrum.settings import OWN_LABELS, VELOCITIES
 from fauve.spectra import Spectra, concatenate
 
 GAIA_PIXELS = 961
@@ -36,6 +38,9 @@ _BLOCK = 256
 _PIXELS_AT_ONCE = 1 << 22
 _MOST_THREADS = 8
 _MOST_REDRAWS = 1000
+
+_SECOND_STAR = ("teff_b", "logg_b", "rv_b", "light_ratio")
+_BESIDES_LABELS = ("rv", "vsini", "broadening", *EMISSION_NAMES, *_SECOND_STAR)
 
 _MOST_STARS, _MOST_FILES = 10**9, 10**6
 _MOST_PIXELS_IN_MEMORY = 10**10
@@ -51,7 +56,9 @@ class Simulation:
         grid: a `Grid`, a path, or the name of a bundled grid.
         snr: the mean flux over the error, or the (lowest, highest) to draw uniformly in its log.
         stars: name -> a value or a (lowest, highest) range, for any of the grid's parameters,
-            `rv`, `vsini` and `broadening`. Stars are at rest and sharp unless it says otherwise.
+            `rv`, `vsini`, `broadening`, `ca_emission` and `balmer_emission`. Stars are at rest,
+            sharp, quiet and single unless it says otherwise. Any of `teff_b`, `logg_b`, `rv_b` and
+            `light_ratio` adds a second star, which is by default drawn as the first is.
         like: spectra whose first gives the wavelengths, resolution and correlation of the noise.
             By default `instrument(grid)`.
         seed: a whole number.
@@ -60,7 +67,7 @@ class Simulation:
 
     def __init__(
         self,
-        grid: Any = "rvs",
+        grid: GridSource = AUTO,
         *,
         snr: float | tuple[float, float] = 50.0,
         stars: Mapping[str, Any] | None = None,
@@ -68,7 +75,7 @@ class Simulation:
         seed: int = 0,
         threads: int | None = None,
     ) -> None:
-        self.grid = read_grid(grid)
+        self.grid = grid_for(grid, like)
         self.like = _blank(instrument(self.grid) if like is None else like)
         self.snr, self.ranges = _range(snr, "snr"), _ranges(self.grid, stars or {})
         self.seed = check_count("seed", seed, 0)
@@ -76,8 +83,8 @@ class Simulation:
             raise FauveError(f"snr is {snr!r}; give a positive number")
         fill_unstated(self.like, self.grid)
         # One range of velocities for all the blocks, so that they share one prepared grid.
-        low, high = self.ranges.get("rv", VELOCITIES)
-        speeds = min(low, VELOCITIES[0]), max(high, VELOCITIES[1])
+        ends = [*VELOCITIES, *self.ranges.get("rv", ()), *self.ranges.get("rv_b", ())]
+        speeds = min(ends), max(ends)
         self._fitter = Fitter(self.grid, rv=speeds, threads=threads)
         # Files of a few stars each take them from the same block.
         self._blocks = lru_cache(maxsize=1)(self._make_blocks)
@@ -162,7 +169,7 @@ class Simulation:
         raise FauveError("the grid has next to no models in these ranges; choose others")
 
 
-def simulate(grid: Any = "rvs", n: int = 1000, **settings: Any) -> Spectra:
+def simulate(grid: GridSource = AUTO, n: int = 1000, **settings: Any) -> Spectra:
     """Simulate n spectra, like Gaia's by default. `Simulation` describes the settings."""
     return Simulation(grid, **settings).spectra(n)
 
@@ -192,7 +199,7 @@ def instrument(grid: Grid, n_pixels: int | None = None) -> Spectra:
 
 def star_names(grid: Grid) -> tuple[str, ...]:
     """Return all that can be said of a star. Plain vectors cannot move or be broadened."""
-    return (*grid.names, *(() if grid.wavelength is None else ("rv", "vsini", "broadening")))
+    return (*grid.names, *(() if grid.wavelength is None else _BESIDES_LABELS))
 
 
 def _widths(grid: Grid, wavelength: Array) -> dict[str, Any]:
@@ -228,6 +235,19 @@ def _ranges(grid: Grid, stars: Mapping[str, Any]) -> dict[str, tuple[float, floa
         raise FauveError(f"stars have no {name!r} here; choose from {', '.join(known)}")
     ranges |= {name: _range(stars[name], name) for name in known if name in stars}
     grid.check_points(np.transpose([ranges[name] for name in grid.names]))
+    if ranges.keys() & set(_SECOND_STAR):
+        if not set(OWN_LABELS) <= set(grid.names):
+            raise FauveError(
+                "a second star needs a grid with teff and logg; name its parameters so"
+            )
+        ranges.setdefault("rv", (0.0, 0.0))
+        ranges = ranges | {
+            f"{name}_b": ranges.get(f"{name}_b", ranges[name]) for name in (*OWN_LABELS, "rv")
+        }
+        ranges.setdefault("light_ratio", (0.25, 1.0))
+        grid.check_points(
+            np.transpose([ranges.get(f"{name}_b", ranges[name]) for name in grid.names])
+        )
     return ranges
 
 

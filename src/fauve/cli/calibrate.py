@@ -14,7 +14,18 @@ from fauve.cli.report import check_report, finish_report, report_option
 from fauve.wording import aligned, count, first_few
 
 _UNUSED = (
-    *("method", "start", "vsini", "broadening", "fixed", "bounds", "priors", "per_star"),
+    *(
+        "method",
+        "start",
+        "emission",
+        "binary",
+        "vsini",
+        "broadening",
+        "fixed",
+        "bounds",
+        "priors",
+        "per_star",
+    ),
     *("profile", "keep_model", "errors", "optimiser", "starts", "steps", "seed", "keep_path"),
 )
 _LISTED = 10

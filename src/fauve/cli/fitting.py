@@ -14,7 +14,7 @@ from fauve.cli.options import Command, finite, named, open_pair, pair, parser
 
 def _continuum(text: str) -> int | str | None:
     word = text.lower()
-    return None if word == "none" else word if word in ("auto", "scale") else int(word)
+    return None if word == "none" else word if word in ("auto", "spline", "scale") else int(word)
 
 
 def _ranges(texts: tuple[str, ...]) -> list[Any]:
@@ -48,7 +48,12 @@ _FLAG = {"is_flag": True}
 
 # Each setting's option, help and further arguments. The defaults are those of `Fitter` itself.
 _OPTIONS: dict[str, tuple[str, str, dict[str, Any]]] = {
-    "grid": ("--grid", "A grid's file, or rvs or rvs-raw. [default: rvs]", {"metavar": "GRID"}),
+    "grid": (
+        "--grid",
+        "A grid's file; rvs, optical, rvs-raw or optical-raw; or auto, which chooses "
+        "by each spectrum's wavelengths. [default: auto]",
+        {"metavar": "GRID"},
+    ),
     "method": (
         "--method",
         "ml, matisse, kernel or nearest; or with settings, as in kernel:shape=gaussian. "
@@ -62,8 +67,8 @@ _OPTIONS: dict[str, tuple[str, str, dict[str, Any]]] = {
     ),
     "continuum": (
         "--continuum",
-        "The polynomial that multiplies the model, or one reported scale. [default: auto]",
-        {"callback": parser(_continuum), "metavar": "DEGREE|auto|scale|none"},
+        "What multiplies the model: a polynomial, a spline or a reported scale. [default: auto]",
+        {"callback": parser(_continuum), "metavar": "DEGREE|auto|spline|scale|none"},
     ),
     "rv": ("--rv/--no-rv", "Fit a radial velocity. [default: yes]", {}),
     "rv_range": (
@@ -79,6 +84,12 @@ _OPTIONS: dict[str, tuple[str, str, dict[str, Any]]] = {
         {},
     ),
     "broadening": ("--broadening", "Fit a further Gaussian broadening.", _FLAG),
+    "emission": (
+        "--emission/--no-emission",
+        "Allow for emission in the cores of lines. [default: yes]",
+        {},
+    ),
+    "binary": ("--binary", "Fit two stars of one composition.", _FLAG),
     "robust": ("--robust/--no-robust", "Reject outlying pixels. [default: yes]", {}),
     "exclude": (
         "--exclude",

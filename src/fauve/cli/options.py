@@ -32,7 +32,8 @@ def population_options(snr: str) -> Callable[[Command], Command]:
         callback=named(span),
         multiple=True,
         metavar="NAME=VALUE|NAME=LOW,HIGH",
-        help="For a parameter of the grid, rv, vsini or broadening. Repeatable. "
+        help="For a parameter of the grid, rv, vsini, broadening, ca_emission, balmer_emission, "
+        "or a second star's teff_b, logg_b, rv_b or light_ratio. Repeatable. "
         "[default: the whole grid, at rest]",
     )
     return lambda command: noise(stars(command))

@@ -48,10 +48,8 @@ def simulate(
     """
     from fauve.assess.observing import choose_instrument
     from fauve.assess.simulate import Simulation
-    from fauve.formats import read_grid
 
-    models = read_grid(grid or "rvs")
-    template = choose_instrument(models, like, pixels, window, reading)
+    models, template = choose_instrument(grid or "auto", like, pixels, window, reading)
     with announcing_compilation(), long_progress("Simulating") as progress:
         given = {name: value for name, value in settings.items() if value is not None}
         simulation = Simulation(models, like=template, **given)

@@ -1,17 +1,17 @@
 """The emulator of models that reference stars have corrected, and whose errors they have shown."""
 
+import copy
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 
 from fauve.emulators.emulator import Emulator, OwnError, Resampled
-from fauve.emulators.synthetic import Synthetic, smoothed
+from fauve.emulators.synthetic import Synthetic, smoothed, smoothing_between
 from fauve.grid import Grid
 from fauve.grid.calibration import Calibration
 from fauve.grid.interpolator import Interpolator
 from fauve.kernels.jit import Array
-from fauve.result import Flag
 from fauve.spectra import Spectra
 from fauve.spectra.resampling import resampling
 from fauve.spectra.wavelengths import SAME_WIDTH, line_width
@@ -19,6 +19,9 @@ from fauve.spectra.wavelengths import SAME_WIDTH, line_width
 FEWEST_NEIGHBOURS = 3.0
 """A star with fewer reference stars like it is outside the calibration."""
 
+# In a narrow window every line counts, so data may be this much sharper than the references before
+# they are smoothed. The correction is deconvolved to meet them.
+_NARROW_WINDOW, _SHARPEST = 0.1, 0.72
 _DECONVOLUTION_STEPS = 4
 
 
@@ -33,6 +36,9 @@ class Calibrated(Synthetic):
             max(self.span[0], self._learnt_axis[0]),
             min(self.span[1], self._learnt_axis[-1]),
         )
+        self._sharpest = learnt.line_width * (
+            _SHARPEST if np.ptp(self.span) < _NARROW_WINDOW else 1
+        )
         self._n_kinds = len(learnt.nuisance) if learnt.nuisance.ndim == 3 else 1
         self.labels = tuple(
             replace(label, prior=(mean, sigma)) if np.isfinite(sigma) else label
@@ -40,8 +46,12 @@ class Calibrated(Synthetic):
         )
 
     def line_width(self, axis: Array) -> Array:
-        learnt = np.interp(axis, self._learnt_axis, self._learnt.line_width)
+        learnt = np.interp(axis, self._learnt_axis, self._sharpest)
         return np.maximum(self.plain_width(axis), learnt)
+
+    def _reference_width(self, axis: Array) -> float:
+        learnt = np.interp(axis, self._learnt_axis, self._learnt.line_width)
+        return float(np.maximum(self.plain_width(axis), learnt).mean())
 
     def resample(self, axis: Array, width: Array) -> Resampled:
         own, learnt = self.grid.factors, self._learnt
@@ -52,10 +62,14 @@ class Calibrated(Synthetic):
         )
         correction, variance, *vectors = (
             smoothed(rows, self._learnt_axis, learnt.line_width, axis, width)
-            for rows in (learnt.correction, np.square(local, dtype=np.float32), *nuisance)
+            for rows in (
+                self._deconvolved(axis, width),
+                np.square(local, dtype=np.float32),
+                *nuisance,
+            )
         )
         # Data that are coarser than the reference stars average some of the scatter away.
-        sharpest = self.line_width(axis).mean()
+        sharpest = self._reference_width(axis)
         share = float(sharpest / width.mean() if sharpest else 1)
         scatter, variance = float(learnt.scatter * share**0.5), np.maximum(share * variance, 0)
         if self._n_kinds > 1:
@@ -64,6 +78,15 @@ class Calibrated(Synthetic):
         both = np.hstack([own.coefficients, learnt.weights]), np.vstack([plain, correction])
         factors = self._factors(*both, max(self.grid.tolerance, scatter / 5))
         return Resampled(factors, np.array(vectors), scatter, variance)
+
+    def _deconvolved(self, axis: Array, width: Array) -> Array:
+        """Return the correction, sharpened wherever a line width is below the references'."""
+        learnt, own = self._learnt, self._learnt_axis
+        sigma = smoothing_between(np.interp(own, axis, width), learnt.line_width)
+        correction, smooth = learnt.correction.copy(), resampling(own, own, sigma)
+        for _ in range(_DECONVOLUTION_STEPS * bool(sigma.any())):
+            correction += learnt.correction - smooth(correction)
+        return correction
 
     def kinds(self, points: Array) -> Array:
         if self._learnt.kinds is None:
@@ -78,16 +101,15 @@ class Calibrated(Synthetic):
         floor = np.broadcast_to(self._learnt.floor, (self._n_kinds, d, d))[self.kinds(points)]
         # Where it has not been measured, another instrument is taken to cost as much again.
         floor = floor + foreign * (floor if added is None else added) + excess[:, None] * np.eye(d)
-        flags = np.where(neighbours < FEWEST_NEIGHBOURS, int(Flag.OUTSIDE_CALIBRATION), 0)
-        flags[strangeness > self._learnt.strangest] |= Flag.POOR_FIT
-        return OwnError(floor, flags, {"neighbours": neighbours, "strangeness": strangeness})
+        verdicts = neighbours < FEWEST_NEIGHBOURS, strangeness > self._learnt.strangest
+        return OwnError(floor, *verdicts, {"neighbours": neighbours, "strangeness": strangeness})
 
     @cached_property
     def _log_neighbours(self) -> Interpolator:
         return self.grid.layout.interpolator(self._learnt.log_neighbours[:, None])
 
     def width_ratio(self, axis: Array, width: Array) -> float:
-        stated, reference = width.mean(), self.line_width(axis).mean()
+        stated, reference = width.mean(), self._reference_width(axis)
         return 1.0 if not stated else float(stated / reference) if reference else np.inf
 
     def with_true_width(self, spectra: Spectra) -> Spectra:
@@ -102,9 +124,11 @@ class Calibrated(Synthetic):
             return replace(spectra, resolution=stated * learnt.sharpness)
         return replace(spectra, fwhm=stated / learnt.sharpness)
 
-    def sharpened(self, width: float) -> Emulator:
-        is_sharper = width < (1 - SAME_WIDTH) * self._learnt.line_width.max()
-        return _deconvolved(self, width) if is_sharper else self
+    @cached_property
+    def sharpest(self) -> Emulator:
+        emulator = copy.copy(self)
+        emulator._sharpest = 0 * self._sharpest
+        return emulator
 
 
 def _typical(kinds: list[Array]) -> Array:
@@ -112,18 +136,6 @@ def _typical(kinds: list[Array]) -> Array:
     sizes = np.linalg.norm(kinds, axis=(1, 2), keepdims=True) + np.float32(1e-30)
     rows = np.vstack(kinds / sizes) * np.median(sizes) / len(kinds) ** 0.5
     return np.linalg.eigh(rows @ rows.T).eigenvectors.T[::-1][: len(kinds[0])] @ rows
-
-
-@lru_cache(maxsize=2)
-def _deconvolved(emulator: Calibrated, width: float) -> Calibrated:
-    """Sharpen the correction, so that a fit finds it again when it smooths the data."""
-    learnt, axis = emulator._learnt, emulator._learnt_axis
-    smooth = resampling(axis, axis, np.sqrt(np.maximum(learnt.line_width**2 - width**2, 0)))
-    correction, finer = learnt.correction.copy(), np.minimum(learnt.line_width, width)
-    for _ in range(_DECONVOLUTION_STEPS):
-        correction += learnt.correction - smooth(correction)
-    learnt = replace(learnt, correction=correction, line_width=finer, sharpness=1.0)
-    return Calibrated(emulator.grid, emulator.medium, learnt)
 
 
 def novelty(neighbours: Array) -> Array:

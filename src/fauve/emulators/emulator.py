@@ -29,10 +29,11 @@ class Resampled(NamedTuple):
 
 
 class OwnError(NamedTuple):
-    """What an emulator's errors mean for n fits: (n, d, d) more covariance, flags and columns."""
+    """What an emulator's errors mean for n fits: (n, d, d) more covariance, and its verdicts."""
 
     floor: Array
-    flags: Array
+    outside: Array
+    strange: Array
     columns: dict[str, Array]
 
 
@@ -75,5 +76,6 @@ class Emulator(Protocol):
     def with_true_width(self, spectra: Spectra) -> Spectra:
         """Correct a stated width that it knows to be wrong."""
 
-    def sharpened(self, width: float) -> Emulator:
-        """Return an emulator for making, and not fitting, spectra as sharp as this."""
+    @property
+    def sharpest(self) -> Emulator:
+        """The same at the components' own width, for making spectra but not for fitting them."""

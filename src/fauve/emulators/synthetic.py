@@ -65,7 +65,8 @@ class Synthetic:
     def with_true_width(self, spectra: Spectra) -> Spectra:
         return spectra
 
-    def sharpened(self, width: float) -> Emulator:
+    @property
+    def sharpest(self) -> Emulator:
         return self
 
 

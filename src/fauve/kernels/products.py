@@ -7,7 +7,7 @@ one spectrum, which stay in cache, and a row's result never depends on its neigh
 
 import numpy as np
 
-from fauve.kernels.jit import LANES, Array, step
+from fauve.kernels.jit import LANES, Array, kernel, step
 from fauve.kernels.vectors import MANY_REGISTERS, fill, load, multiply_add, prefetch, store
 
 TILE = 4
@@ -123,3 +123,12 @@ def gram(rows: Array, out: Array) -> None:
     for i in range(len(rows)):
         for j in range(i):
             out[j, i] = out[i, j]
+
+
+@kernel
+def products(design: Array) -> Array:
+    """Return the float64 (n, m, m) `gram` of each of (n, m, n_pixels) designs."""
+    systems = np.empty((len(design), design.shape[1], design.shape[1]))
+    for i in range(len(design)):
+        gram(design[i], systems[i])
+    return systems

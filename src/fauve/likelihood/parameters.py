@@ -20,6 +20,7 @@ class Parameter:
         transform: "square" for a width, whose square is fitted since the model is linear in that.
             A negative bound lets the square go negative, and the width is then reported as 0.
         reported: whether the result has a column for it. The rest are marginalised.
+        index: for one of the rest, whether the result still says what the data alone make of it.
     """
 
     name: str
@@ -28,6 +29,7 @@ class Parameter:
     prior: tuple[float, float] | None = None
     transform: Literal["square"] | None = None
     reported: bool = True
+    index: bool = False
 
 
 class ParameterTable:
@@ -37,12 +39,15 @@ class ParameterTable:
         names: of the reported parameters.
         limits: (2, r) their bounds.
         squared: the columns that are fitted as their squares.
+        indices: the columns of the indices, which come next, and `index_sizes`, their priors.
         nuisance: the columns that are not reported and have priors.
     """
 
     def __init__(self, parameters: Iterable[Parameter]) -> None:
         distinct = {parameter.name: parameter for parameter in parameters}
-        self.parameters = rows = sorted(distinct.values(), key=lambda p: not p.reported)
+        self.parameters = rows = sorted(
+            distinct.values(), key=lambda p: (not p.reported, not p.index)
+        )
         self._columns = {parameter.name: j for j, parameter in enumerate(rows)}
         self.names = tuple(p.name for p in rows if p.reported)
         self.size, self.n_reported = len(rows), len(self.names)
@@ -50,11 +55,19 @@ class ParameterTable:
         self._priors = np.array([p.prior or (0, np.inf) for p in rows], float).T
         self.limits = self._bounds[:, : self.n_reported]
         self.squared = self.columns(p for p in rows if p.transform)
+        self.indices = self.columns(p for p in rows if p.index)
+        self.index_sizes = self._priors[1, self.indices]
         self.nuisance = self.columns(p for p in rows if p.prior and not p.reported)
 
     def columns(self, parameters: Iterable[Parameter]) -> Array:
         """Return where some parameters stand."""
         return np.array([self._columns[parameter.name] for parameter in parameters], int)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._columns
+
+    def __getitem__(self, name: str) -> int:
+        return self._columns[name]
 
     def constrain(self, given: Constraints) -> Constraints:
         """Return (n, m) constraints on the fitted values, from a user's (n, r) on the reported."""
@@ -96,11 +109,6 @@ class ParameterTable:
             roots = np.sqrt(square + sigma) + np.sqrt(np.maximum(square - sigma, 0))
             slopes[:, j, j] = 1 / np.maximum(roots, 1e-9)
         return slopes
-
-    def nuisance_penalty(self, fitted: Array) -> Array:
-        """Return (n,) what the priors of the nuisance parameters add to chi-square."""
-        mean, sigma = self._priors[:, self.nuisance]
-        return np.sum(((fitted[:, self.nuisance] - mean) / sigma) ** 2, axis=1)
 
 
 def amplitudes(name: str, count: int) -> tuple[Parameter, ...]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fauve.kernels.jit import Array, kernel
-from fauve.kernels.products import combine, gram, scale
+from fauve.kernels.products import combine, products, scale
 from fauve.likelihood.engine import minimise
 from fauve.likelihood.model import Constraints, Model, Solution, Stopping
 from fauve.models.spectrum.arm import Arm
@@ -35,7 +35,7 @@ class _ReducedProblem(Model):
         return designs[0] if len(designs) == 1 else np.concatenate(designs, axis=2)
 
     def normal_equations(self, rows: Array, parameters: Array) -> Array:
-        return _products(self.linearise(rows, parameters))
+        return products(self.linearise(rows, parameters))
 
 
 def refine_seeds(problem: Problem, rows: Array, parameters: Array) -> tuple[Array, Array]:
@@ -105,11 +105,3 @@ def _whiten(design: Array, rows: Array, spectra: Reduced) -> None:
         scale(whitened[1:].ravel(), 1, design[i].ravel())
         for k in range(design.shape[2]):
             design[i, -1, k] = spectra.target[row, k] - whitened[0, k]
-
-
-@kernel
-def _products(design: Array) -> Array:
-    systems = np.empty((len(design), design.shape[1], design.shape[1]))
-    for i in range(len(design)):
-        gram(design[i], systems[i])
-    return systems

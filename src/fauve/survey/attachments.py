@@ -51,7 +51,8 @@ def attachments(
         "misfit": candidates["misfit"][shown],
         "worst": np.isin(shown, worst).astype(np.uint8),
     }
-    stack = _stack(fitter.grid, [stars[i] for i in drawn])
+    grids = (fitter.grid_for(spectra) for _, spectra in sample.blocks)
+    stack = _stack(max(grids, key=lambda grid: grid.n_pixels), [stars[i] for i in drawn])
     return _named("example", examples) | _named("stack", stack)
 
 
@@ -142,11 +143,15 @@ def combine(shards: Sequence[tuple[int, Mapping[str, Array]]]) -> dict[str, Arra
         rows = [row for arrays in moved for row in arrays[f"example_{name}"]]
         examples[name] = _padded([rows[i] for i in shown])
 
+    # Shards of a mixed survey may have had different grids, and the widest one's stack is kept.
+    widest = max((arrays["stack_wavelength"] for arrays in moved), key=np.ptp)
+    alike = [arrays for arrays in moved if np.array_equal(arrays["stack_wavelength"], widest)]
+
     def every(name: str) -> Array:
-        return np.array([arrays[f"stack_{name}"] for arrays in moved])
+        return np.array([arrays[f"stack_{name}"] for arrays in alike])
 
     weights = every("weight")
-    stack = {"wavelength": every("wavelength")[0]}
+    stack = {"wavelength": widest}
     stack |= {n: _mean(np.nansum(every(n) * weights, 0), weights.sum(0)) for n in _STACKED}
     stack |= {"weight": weights.sum(0), "count": every("count").sum(0, np.int32)}
     return _named("example", examples) | _named("stack", stack)

@@ -148,19 +148,9 @@ class Job:
 def _outside(fitter: Fitter, spectra: Spectra, result: Result) -> tuple[int, str]:
     """Count the spectra that have no pixel within the grid's wavelengths, and describe one."""
     rows = np.flatnonzero(result.flagged(Flag.TOO_FEW_PIXELS))
-    if not len(rows) or spectra.wavelength is None or fitter.grid.wavelength is None:
+    if not len(rows := rows[fitter.missed(spectra[rows])] if len(rows) else rows):
         return 0, ""
-    low, high = fitter.grid.wavelength[[0, -1]]
-    own = np.broadcast_to(spectra.wavelength, spectra.flux.shape)[rows]
-    missing = np.isfinite(own).any(axis=1) & ~((own > low) & (own < high)).any(axis=1)
-    if not missing.any():
-        return 0, ""
-    first = missing.argmax()
-    return int(missing.sum()), (
-        f"{spectra.columns['file'][rows[first]]}: the spectra span {np.nanmin(own[first]):.6g} to "
-        f"{np.nanmax(own[first]):.6g} Angstrom and miss the grid's {low:.6g} to {high:.6g}; check "
-        "their unit, or choose another grid"
-    )
+    return len(rows), f"{spectra.columns['file'][rows[0]]}: {fitter.why_missed(spectra[rows[0]])}"
 
 
 def unfitted_rows(fitter: Fitter, spectra: Spectra | None) -> Result:

@@ -113,7 +113,7 @@ def test_the_starts_are_the_nearest_seed_and_the_rival_basins(rng):
 def test_a_velocity_scores_the_fall_in_chi_square_of_the_best_template(rng):
     arm = uneven_stars(rng, 2, continuum=2, rv=True)
     search = arm.prepared.cached(VelocitySearch)
-    for row, scores in enumerate(search.scores(arm)):
+    for row, scores in enumerate(search.scores(arm, arm.pixels.flux)):
         flux, weight = binned(arm, row, BINNING * search.first_bin, search.n_bins)
         sums = (np.convolve(x, np.ones(33), "same") for x in (flux, weight > 0))
         lines = flux - next(sums) / np.fmax(next(sums), 1)

@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fauve.assess.calibration.accuracy import scatter
-from fauve.assess.observing import FLOOR_NOTE, noise_errors
+from fauve.assess.observing import FLOOR_NOTE
 from fauve.errors import FauveError
+from fauve.fitting.spectra.indices import EMISSION_NAMES
 from fauve.kernels.jit import Array
 from fauve.result import Flag, Result
 from fauve.wording import Cells, aligned, number, percent, with_unit
@@ -74,7 +75,7 @@ class Validation:
     @cached_property
     def names(self) -> tuple[str, ...]:
         """The parameters that were fitted, and whose true values are known."""
-        each = zip(self.result.names, self.result.errors.T, strict=True)
+        each = ((n, self._optional(f"{n}_error")) for n in (*self.result.names, *EMISSION_NAMES))
         return tuple(n for n, e in each if (np.isfinite(self.truth(n)) & (e > 0)).any())
 
     @property
@@ -95,14 +96,15 @@ class Validation:
     @cached_property
     def _stars(self) -> dict[str, Array]:
         """For each parameter, (5, n): the miss and its error, the noise's two, and the bound."""
-        stars, noise = {}, noise_errors(self.result)
+        stars = {}
         for name in self.names:
-            j, own = self.result.names.index(name), self._optional(f"true_{name}_error")
-            errors = np.hypot([self.result.errors[:, j], noise[:, j]], np.nan_to_num(own))
+            whole, own = self._columns[f"{name}_error"], self._optional(f"true_{name}_error")
+            noise = self._columns.get(f"{name}_noise_error", whole)
+            errors = np.hypot([whole, noise], np.nan_to_num(own))
             # A calibration's prior moves a fit with or without noise, which is bias, not scatter.
             centre = self._optional(f"{name}_noiseless")
             centre = np.where(np.isfinite(centre + self.truth(name)), centre, self.truth(name))
-            misses = self.result.values[:, j] - [self.truth(name), centre]
+            misses = self._columns[name] - [self.truth(name), centre]
             bound = self._optional(f"{name}_bound")
             stars[name] = np.array([misses[0], errors[0], misses[1], errors[1], bound])
         return stars

@@ -18,6 +18,7 @@ from fauve.assess.simulate import Simulation
 from fauve.assess.validate.statistics import Validation
 from fauve.checks import check_count
 from fauve.errors import FauveError, FileError
+from fauve.fitting.spectra.auto import AUTO, GridSource
 from fauve.fitting.spectra.fitter import Fitter
 from fauve.formats import read_spectra
 from fauve.formats.reading import CHUNK_PIXELS
@@ -36,7 +37,7 @@ _CONTINUUM_WIDTH = 1 / 8
 
 
 def validate(
-    grid: Any = "rvs",
+    grid: GridSource = AUTO,
     spectra: Any = None,
     labels: Any = None,
     *,
@@ -63,12 +64,12 @@ def validate(
             of `read_spectra`, such as `resolution`, apply to your spectra or to the instrument.
     """
     reading = take_reading(settings)
-    fitter = Fitter(grid, **settings)
     if spectra is None:
         if labels is not None:
             raise FauveError("labels need their spectra; give those too")
         check_count("n", n, 1, MOST_STARS)
-        template = choose_instrument(fitter.grid, like, pixels, window, reading)
+        grid, template = choose_instrument(grid, like, pixels, window, reading)
+        fitter = Fitter(grid, **settings)
         ranges, seed = _usual_stars(fitter) | dict(stars or {}), fitter.settings.seed
         simulation = Simulation(
             fitter.grid, snr=snr, stars=ranges, like=template, seed=seed, threads=fitter.threads
@@ -77,7 +78,9 @@ def validate(
     else:
         if any(given is not None for given in (stars, like, pixels, window)):
             raise FauveError("stars, like, pixels and window are for simulations; leave them out")
+        fitter = Fitter(grid, **settings)
         own = _labelled(fitter, spectra, labels, **reading)
+        fitter = Fitter(fitter.grid_for(own), **settings)
         inside = own[_inside(fitter.grid, own)]
         n, chunks, what = len(inside), _chunks(inside), "spectra with known parameters"
         if n < len(own):
@@ -100,6 +103,7 @@ def _usual_stars(fitter: Fitter) -> dict[str, Any]:
         low, high = fitter.settings.velocities
         ranges["rv"] = (2 * low + high) / 3, (low + 2 * high) / 3
     ranges |= dict(zip(fitter.grid.names, fitter.grid.bounds.T.tolist(), strict=True))
+    ranges |= {"light_ratio": (0.25, 1.0)} if fitter.settings.binary else {}
     for name, ends in (fitter.settings.bounds or {}).items():
         if name in ranges:
             low, high = np.array(ends, float)
@@ -168,7 +172,8 @@ def _noiseless(fitter: Fitter, spectra: Spectra, result: Result) -> Result:
         truth[:, j] = np.where(np.isfinite(known), known, truth[:, j])
     d, usable = len(fitter.grid.names), np.isfinite(truth).all(axis=1)
     truth[:, :d] = truth[:, :d].clip(*fitter.grid.bounds)  # Projections may overshoot.
-    truth[~usable] = np.append(fitter.grid.parameters[0], np.zeros(truth.shape[1] - d))
+    nothing = dict(zip(fitter.grid.names, fitter.grid.parameters[0], strict=True))
+    truth[~usable] = [nothing.get(name.removesuffix("_b"), 0) for name in result.names]
     models = fitter.predict(dict(zip(result.names, truth.T, strict=True)), spectra)
     models[~usable] = models[~np.isfinite(spectra.flux)] = np.nan
     error = spectra.error

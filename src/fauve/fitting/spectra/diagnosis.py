@@ -1,5 +1,6 @@
 """Judge the fits of a block of spectra: widen their errors where needed, and flag them."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -8,14 +9,20 @@ from fauve.fitting.spectra.estimate import Estimate
 from fauve.kernels.jit import Array
 from fauve.likelihood.covariance import excess_sigmas
 from fauve.models.spectrum.problem import Problem
-from fauve.result import Flag
+from fauve.result import Flag, Misfit
 
 # Errors widen once chi-square is this many of its own sigmas too high. The fit is flagged if it is
 # also beyond what error bars that are off by a tenth would give.
 _WIDEN_SIGMAS = 3.0
 _POOR_SIGMAS = 5.0
 _POOR_RATIO = 1.25
+_POOR_RATIO_IF_CALIBRATED = 1.75  # Reference stars reach this with errors that still hold.
 _MOST_REJECTED = 0.1
+
+# Residuals whose sums scatter this many times too much are those of a wrong model. Short of that,
+# the errors grow. The fit hides more of a model's faults than it leaves, as real stars show.
+_POOR_STRUCTURE = 1.6
+_HIDDEN_PER_SHOWN = 12.0
 
 _FEW_PIXELS = 50
 _FEW_RESIDUALS = 10
@@ -34,6 +41,7 @@ class Diagnosis(NamedTuple):
         chi2, dof: (n,) against the stated errors.
         widening: (n,) the factor for the noise's covariance.
         flags: (n,).
+        tests: (n,) bits of `Misfit`.
         failed: (n,) true where there is no result at all.
     """
 
@@ -41,6 +49,7 @@ class Diagnosis(NamedTuple):
     dof: Array
     widening: Array
     flags: Array
+    tests: Array
     failed: Array
 
 
@@ -72,16 +81,29 @@ def diagnose(problem: Problem, estimate: Estimate) -> Diagnosis:
         known, np.where(excess > _WIDEN_SIGMAS, ratio, 1), np.fmax(ratio, 0.9) * student**2
     )
     widening = np.ones_like(widening) if estimate.from_residuals else widening
-    poor = (excess > _POOR_SIGMAS) & (ratio > _POOR_RATIO)
-    n_rejected = sum(arm.n_rejected for arm in arms)
-    poor |= n_rejected > _MOST_REJECTED * (count + n_rejected)
+    n_runs = np.maximum(count / max(arms[0].run, 1), 1)
+    structure = sum(arm.n_used * arm.structure for arm in arms) / np.maximum(count, 1)
+    structure *= np.where(known, np.fmin(ratio, 1), 1)  # What the errors allow is no fault.
+    pattern, n_rejected = excess_sigmas(structure, n_runs), sum(arm.n_rejected for arm in arms)
+    # Without errors, chi-square tells nothing, and so this test must be the keener.
+    widening *= np.where(
+        pattern > _WIDEN_SIGMAS - ~known, 1 + _HIDDEN_PER_SHOWN * (structure - 1), 1
+    )
+    poor_ratio = _POOR_RATIO_IF_CALIBRATED if problem.arms[0].prepared.amplitudes else _POOR_RATIO
+    failing = {
+        Misfit.CHI_SQUARE: (excess > _POOR_SIGMAS) & (ratio > poor_ratio),
+        Misfit.OUTLIERS: n_rejected > _MOST_REJECTED * (count + n_rejected),
+        Misfit.STRUCTURE: (pattern > _POOR_SIGMAS) & (structure > _POOR_STRUCTURE),
+    }
 
     r, points = problem.n_reported, estimate.parameters[:, problem.labels]
     at_edge = constraints.at_bound(estimate.parameters)
     at_edge[:, table.squared] &= estimate.parameters[:, table.squared] > 0
     # A star that was held outside the grid is fitted on its edge.
     held_outside = (problem.given.lower > table.limits[1]) | (problem.given.upper < table.limits[0])
-    variance = _diagonal(estimate.noise) * widening[:, None] + _diagonal(estimate.systematic)
+    variance = _diagonal(estimate.covariance.noise) * widening[:, None] + _diagonal(
+        estimate.covariance.systematic
+    )
     vague = (
         variance > (_UNCONSTRAINED * np.ptp(table.to_fitted(table.limits), axis=0)) ** 2
     ) | np.isinf(variance)
@@ -91,15 +113,17 @@ def diagnose(problem: Problem, estimate: Estimate) -> Diagnosis:
     raised = {
         Flag.AT_EDGE: (at_edge[:, :r] | held_outside).any(axis=1),
         Flag.IN_HOLE: problem.grid.layout.in_hole(points),
-        Flag.POOR_FIT: poor,
         Flag.TOO_FEW_PIXELS: too_few,
         Flag.UNCONSTRAINED: vague.any(axis=1),
     }
-    flags = estimate.flags | sum(int(flag) * where for flag, where in raised.items())
+    flags = estimate.flags | _bits(raised)
     flags = np.where(failed, np.where(dof < 1, Flag.TOO_FEW_PIXELS, Flag.NOT_CONVERGED), flags)
-    return Diagnosis(
-        chi2, np.maximum(dof, 0).astype(np.int32), widening, flags.astype(np.int32), failed
-    )
+    dof = np.maximum(dof, 0).astype(np.int32)
+    return Diagnosis(chi2, dof, widening, flags, _bits(failing), failed)
+
+
+def _bits(raised: Mapping[Flag, Array] | Mapping[Misfit, Array]) -> Array:
+    return np.asarray(sum(int(bit) * where for bit, where in raised.items()))
 
 
 def _diagonal(matrices: Array) -> Array:

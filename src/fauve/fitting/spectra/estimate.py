@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,25 +15,39 @@ from fauve.spectra.wavelengths import SPEED_OF_LIGHT
 _FIRST_BROADENING = 1.0
 
 
+class Covariance(NamedTuple):
+    """That of the r reported parameters of n fits, by its causes.
+
+    Attributes:
+        noise: (n, r, r) due to the stated noise. It is widened later if the fit is poor.
+        systematic: (n, r, r) the rest: from priors, nuisance vectors and regularisation.
+        indices: (n, k) the whole variance of each of the table's indices.
+    """
+
+    noise: Array
+    systematic: Array
+    indices: Array
+
+    @property
+    def total(self) -> Array:
+        return self.noise + self.systematic
+
+
 @dataclass(eq=False)
 class Estimate:
     """What a method found for a block of n spectra, in its m parameters as they are fitted.
 
     Attributes:
         parameters: (n, m).
-        noise: (n, r, r) covariance of the r reported parameters that is due to the stated noise.
-            It is widened later if the fit is poor.
-        systematic: (n, r, r) the rest: from priors, nuisance vectors and regularisation.
         chi2: (n,) the sum of the weighted residuals' squares and the nuisance amplitudes' squares.
         flags: (n,) those that the method itself raises.
         columns, arrays: anything more for the `Result`.
-        from_residuals: whether `noise` was measured from the residuals, and so needs no widening.
+        from_residuals: whether the noise was measured from the residuals, and so needs no widening.
         sampled: (n, m, m) the covariance that any MCMC chain in `arrays` was drawn with.
     """
 
     parameters: Array
-    noise: Array
-    systematic: Array
+    covariance: Covariance
     chi2: Array
     flags: Array
     columns: dict[str, Array] = field(default_factory=dict)
@@ -63,7 +78,8 @@ def begin(problem: Problem) -> tuple[Array, Array]:
             problem.table.columns([velocity]),
             [a for a in problem.arms if velocity in a.star.velocity],
         )
-        peaks[j] = find_velocities(arms, lower[:, j], upper[:, j])
+        fluxes = [arm.pixels.flux for arm in arms]
+        peaks[j], _ = find_velocities(arms, lower[:, j], upper[:, j], fluxes)
         best[:, j] = peaks[j][:, 0]
     problem.place(best)
     owners, candidates = [np.arange(problem.n_rows)], [best]

@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import replace
-from os import PathLike
 from typing import Any, Literal
 
 import numpy as np
 
+from fauve.emulators import Emulator
 from fauve.errors import FauveError, NoOverlapError
+from fauve.fitting.spectra.auto import AUTO, CHOICES, GridSource, choose, grid_for, is_auto
+from fauve.fitting.spectra.block import BlockFitter
 from fauve.fitting.spectra.constraints import UserConstraints
+from fauve.fitting.spectra.indices import EMISSION_NAMES
 from fauve.fitting.spectra.methods import choose_method
 from fauve.fitting.spectra.prediction import predict
-from fauve.fitting.spectra.rows import rows_of
 from fauve.fitting.spectra.settings import Settings, describe
 from fauve.fitting.spectra.vectors import ProjectionVectors, projection_vectors
 from fauve.grid import Grid
 from fauve.kernels.jit import Array
 from fauve.kernels.parallel import count_threads, map_blocks, one_blas_thread, split
+from fauve.likelihood.model import Constraints
 from fauve.likelihood.parameters import ParameterTable
 from fauve.models.spectrum.preparing.unstated import fill_unstated
 from fauve.models.spectrum.problem import Problem
@@ -36,7 +39,8 @@ class Fitter:
     """Fits spectra with a grid of models. What it prepares for an instrument, it keeps.
 
     Args:
-        grid: a `Grid`, a path, or the name of a bundled grid.
+        grid: a `Grid`, a path, or the name of a bundled grid. "auto" gives each spectrum `rvs` or
+            `optical` by its wavelengths, and the column `grid` says which.
         method: "ml" for maximum likelihood, "matisse", "kernel" or "nearest"; or the settings
             `Matisse(...)` or `Kernel(...)`.
         start: the first guess of "ml" or "matisse": "seeds", a projection given as `method` is, or
@@ -50,6 +54,10 @@ class Fitter:
         vsini: whether to fit the projected rotation in km/s. By default it is fitted along with any
             velocity, and also takes up an error in the stated resolution, which True trusts.
         broadening: fit a further Gaussian broadening, as a sigma in km/s.
+        emission: allow for emission in the cores of Ca II and the Balmer lines, and for a badly
+            subtracted sky, wherever a star's velocity is fitted.
+        binary: fit two stars of one composition, which adds `teff_b`, `logg_b`, `rv_b` and
+            `light_ratio`.
         robust: reject outlying pixels.
         exclude: (low, high) ranges of observed Angstrom to leave out, or "telluric", or a list.
         terms: a list of `Term`s to add to the model.
@@ -65,40 +73,49 @@ class Fitter:
         errors, optimiser, starts, steps, seed, keep_path: as for `fit_model`.
         threads: by default, one for each CPU that the process is allowed.
 
-    All but the grid are keywords, and the attribute `settings` holds them.
+    All but the grid are keywords, and the attribute `settings` holds them. The attribute
+    `grid` is the `Grid`, which for "auto" is `rvs`.
     """
 
-    def __init__(self, grid: Grid | str | PathLike[str] = "rvs", **settings: Any) -> None:
+    def __init__(self, grid: GridSource = AUTO, **settings: Any) -> None:
         if unknown := settings.keys() - Settings.__dataclass_fields__.keys():
             raise FauveError(
                 f"there is no setting {min(unknown)!r}; see help(fauve.Fitter), and give any "
                 "options for reading to read_spectra"
             )
-        if not isinstance(grid, Grid):
-            from fauve.formats import read_grid
-
-            grid = read_grid(grid)
-        self.grid, self.settings = grid, Settings(**settings).suited_to(grid)
+        self.grid, self._is_auto = grid_for(grid), is_auto(grid)
+        self.settings = Settings(**settings).suited_to(self.grid)
         self.threads = count_threads(self.settings.threads)
         self._constraints = UserConstraints(self.settings)
         if self._constraints.index is not None:
             self.settings = replace(self.settings, per_star=self._constraints.index.table)
-        self._method, self._problems = choose_method(grid.names, self.settings), Problems(grid)
+        self._method = choose_method(self.grid.names, self.settings)
+        self._problems = {0: Problems(self.grid)}
 
     def replace(self, **changes: Any) -> Fitter:
         """Return a fitter with some settings changed, which shares what has been prepared."""
         fitter = Fitter(self.grid, **self.settings.keywords() | changes)
-        fitter._problems = self._problems
+        fitter._problems, fitter._is_auto = self._problems, self._is_auto
         return fitter
 
     def names(self, n_arms: int = 1) -> tuple[str, ...]:
         """Return the parameters that a result will have."""
-        return self._table(n_arms, None).names
+        return self._table(self._problems[0].emulator(None), n_arms).names
 
-    def _table(self, n_arms: int, medium: str | None) -> ParameterTable:
-        return ParameterTable(
-            self.settings.reported(self._problems.emulator(medium).labels, n_arms)
-        )
+    def grid_for(self, spectra: Spectra) -> Grid:
+        """Return the grid that most of these spectra get."""
+        return self._most_suited(spectra).grid
+
+    def _most_suited(self, spectra: Spectra) -> Problems:
+        return self._problems_of(int(np.bincount(choose(spectra)).argmax()) * self._is_auto)
+
+    def _problems_of(self, choice: int) -> Problems:
+        if choice not in self._problems:
+            self._problems[choice] = Problems(grid_for(CHOICES[choice]))
+        return self._problems[choice]
+
+    def _table(self, emulator: Emulator, n_arms: int) -> ParameterTable:
+        return ParameterTable(self.settings.reported(emulator.labels, n_arms))
 
     def fit(
         self, spectra: Any, *, unmatched: Literal["raise", "warn", "ignore"] = "warn"
@@ -114,54 +131,69 @@ class Fitter:
         if not len(spectra):
             raise FauveError("there are no spectra to fit; check the selection")
         spectra, n = fill_unstated(spectra, self.grid), len(spectra)
-        emulator, table = (
-            self._problems.emulator(spectra.medium),
-            self._table(len(spectra.arms), spectra.medium),
-        )
-        given, matched = self._constraints.of(spectra, table)
-        if (
-            (index := self._constraints.index)
-            and unmatched != "ignore"
-            and not matched["per_star"].any()
-        ):
+        choices, parts = choose(spectra) if self._is_auto else np.zeros(1, int), []
+        for choice in np.unique(choices):
+            emulator = self._problems_of(choice).emulator(spectra.medium)
+            table = self._table(emulator, len(spectra.arms))
+            given, matched = self._constraints.of(spectra, table)
+            chosen = np.flatnonzero(np.broadcast_to(choices == choice, n))
+            parts += self._fit_rows(spectra, chosen, choice, given)
+        index = self._constraints.index
+        if index and unmatched != "ignore" and not matched["per_star"].any():
             if unmatched == "raise":
                 raise FauveError(index.why_unmatched(spectra))
             warnings.warn(index.why_unmatched(spectra), stacklevel=2)
-
-        def work(block: slice) -> list[tuple[Array, Result]]:
-            found = self._problems.of(spectra[block], emulator, self.settings, given.select(block))
-            return [
-                (block.start + rows, rows_of(p, self._method(p), self.settings))
-                for rows, p in found
-            ]
-
-        size = min(max(_BLOCK_PIXELS // spectra.n_pixels, 16), _MOST_ROWS)
-        blocks = split(n, size, self.threads)
-        with one_blas_thread():
-            parts = [part for found in map_blocks(work, blocks, self.threads) for part in found]
         if not parts:
-            raise NoOverlapError(self._no_overlap(spectra))
+            raise NoOverlapError(self.why_missed(spectra))
         rows = np.concatenate([rows for rows, _ in parts])
         result = Result.concatenate([part for _, part in parts])
         if not np.array_equal(rows, np.arange(n)):
             result = result.spread(rows, n)
         source = {"id": np.arange(n) if spectra.ids is None else spectra.ids, **spectra.columns}
         units = {"ra": "deg", "dec": "deg"} | {p.name: p.unit for p in table.parameters if p.unit}
+        units |= {
+            f"{name}{suffix}": "Angstrom"
+            for name in EMISSION_NAMES
+            for suffix in ("", "_error")
+            if name in result.columns
+        }
         columns = {**result.columns, **matched}
         return replace(result, source=source, units=units, columns=columns, meta=self.meta())
 
+    def _fit_rows(
+        self, spectra: Spectra, chosen: Array, choice: int, given: Constraints
+    ) -> list[tuple[Array, Result]]:
+        """Fit some rows with one grid. Return the results for each block and instrument."""
+        fit_block = BlockFitter(self._problems[choice], self._method, self.settings)
+
+        def work(block: slice) -> list[tuple[Array, Result]]:
+            some, parts = block if len(chosen) == len(spectra) else chosen[block], []
+            for rows, result in fit_block(spectra[some], given.select(some)):
+                named = (
+                    {"grid": np.array(CHOICES)[np.full(len(rows), choice)]} if self._is_auto else {}
+                )
+                parts.append(
+                    (chosen[block][rows], replace(result, columns={**result.columns, **named}))
+                )
+            return parts
+
+        size = min(max(_BLOCK_PIXELS // spectra.n_pixels, 16), _MOST_ROWS)
+        with one_blas_thread():
+            found = map_blocks(work, split(len(chosen), size, self.threads), self.threads)
+            return [part for parts in found for part in parts]
+
     def problem(self, spectra: Spectra) -> Problem:
         """Return the least-squares problem that `fit` solves, for spectra of one instrument."""
-        spectra = fill_unstated(spectra, self.grid)
-        given, _ = self._constraints.of(spectra, self._table(len(spectra.arms), spectra.medium))
-        emulator = self._problems.emulator(spectra.medium)
-        for rows, problem in self._problems.of(spectra, emulator, self.settings, given):
+        spectra, problems = fill_unstated(spectra, self.grid), self._most_suited(spectra)
+        emulator = problems.emulator(spectra.medium)
+        given, _ = self._constraints.of(spectra, self._table(emulator, len(spectra.arms)))
+        for rows, problem in problems.of(spectra, emulator, self.settings, given):
             if len(rows) < len(spectra):
                 raise FauveError(
                     "these spectra differ in range or resolution; give them one at a time"
                 )
             return problem
-        raise NoOverlapError(self._no_overlap(spectra))
+        raise NoOverlapError(self.why_missed(spectra))
 
     def predict(self, points: Any, like: Spectra) -> Array:
         """Return the (n, pixels) models at n points, as the instrument of `like` would see them.
@@ -170,7 +202,7 @@ class Fitter:
         values, which may include `rv`, `vsini` and `broadening`. There is no continuum, and pixels
         that the grid does not reach are NaN.
         """
-        return predict(self._problems, self.settings, points, like)
+        return predict(self._most_suited(like), self.settings, points, like)
 
     def projection_vectors(self, spectra: Spectra) -> ProjectionVectors:
         """Return the vectors that MATISSE, or the kernel, projects each of these spectra on."""
@@ -179,20 +211,34 @@ class Fitter:
     def meta(self) -> dict[str, Any]:
         """Return what a catalogue records of the grid and the settings."""
         settings = {k: describe(v) for k, v in self.settings.keywords().items() if k != "threads"}
-        return {"grid": self.grid.digest, "settings": settings}
+        return {"grid": AUTO if self._is_auto else self.grid.digest, "settings": settings}
 
-    def _no_overlap(self, spectra: Spectra) -> str:
-        low, high = np.exp(self._problems.emulator(spectra.medium).span)
-        ends = (
-            np.fmin.reduce(spectra.wavelength, axis=None),
-            np.fmax.reduce(spectra.wavelength, axis=None),
+    def missed(self, spectra: Spectra) -> Array:
+        """Tell which spectra have wavelengths, but none within the grid's."""
+        if spectra.wavelength is None or self.grid.wavelength is None:
+            return np.zeros(len(spectra), bool)
+        (low, high), own = (
+            self._range(spectra),
+            np.broadcast_to(spectra.wavelength, spectra.flux.shape),
         )
+        return np.isfinite(own).any(axis=1) & ~((own > low) & (own < high)).any(axis=1)
+
+    def why_missed(self, spectra: Spectra) -> str:
+        """Say what to do about spectra that get no fit for want of models at their wavelengths."""
+        low, high = self._range(spectra)
+        first, last = (ends.reduce(spectra.wavelength, axis=None) for ends in (np.fmin, np.fmax))
+        whose = "the bundled grids'" if self._is_auto else "the grid's"
+        other = "give a grid (--grid) from `fauve grid build` or `fauve train`"
         return (
-            f"the spectra span {ends[0]:.6g} to {ends[1]:.6g} Angstrom and miss the grid's "
-            f"{low:.6g} to {high:.6g}; check their unit, or choose another grid"
+            f"the spectra span {first:.6g} to {last:.6g} Angstrom and miss {whose} {low:.6g} to "
+            f"{high:.6g}; check their unit, or {other if self._is_auto else 'choose another grid'}"
         )
 
+    def _range(self, spectra: Spectra) -> Array:
+        widest = self._problems_of((len(CHOICES) - 1) * self._is_auto)
+        return np.exp(widest.emulator(spectra.medium).span)
 
-def fit(grid: Grid | str | PathLike[str], spectra: Any, **settings: Any) -> Result:
+
+def fit(grid: GridSource, spectra: Any, **settings: Any) -> Result:
     """Fit spectra with a grid. The settings are those of `Fitter`."""
     return Fitter(grid, **settings).fit(spectra, unmatched="raise")

@@ -6,26 +6,29 @@ from fauve.fitting.spectra.estimate import Estimate
 from fauve.kernels.jit import Array
 from fauve.models.spectrum.problem import Problem
 from fauve.models.spectrum.terms.operators import VARIANCE_PER_SQUARE
-from fauve.result import Flag
+from fauve.result import Flag, Misfit
 from fauve.spectra.wavelengths import SPEED_OF_LIGHT
 
 
 def with_floor(
     problem: Problem, estimate: Estimate, noise: Array
-) -> tuple[Array, Array | int, dict[str, Array]]:
-    """Return the whole (n, r, r) covariance, of which `noise` is part, with flags and columns."""
+) -> tuple[Array, Array | int, Array | int, dict[str, Array]]:
+    """Return the whole (n, r, r) covariance, of which `noise` is part, and more.
+
+    That is (n,) bits of `Flag`, (n,) bits of `Misfit`, and columns.
+    """
     arms, labels, constraints = problem.arms, problem.labels, problem.constraints
     foreign = any(arm.prepared.is_foreign for arm in arms)
     amplitudes = estimate.parameters[:, problem.table.columns(arms[0].prepared.amplitudes)]
     own = problem.emulator.own_error(estimate.parameters[:, labels], amplitudes, foreign)
-    covariance = noise + estimate.systematic
+    covariance = noise + estimate.covariance.systematic
     if foreign or problem.settings.doubts_width:
         _doubt_width(problem, covariance)
     if own is None:
-        return covariance, 0, {}
+        return covariance, 0, 0, {}
 
     # The floor is a shift of what the data say. A prior or a fixed value holds part of it back.
-    fitted = np.nan_to_num((estimate.noise + estimate.systematic)[:, :, labels], posinf=0)
+    fitted = np.nan_to_num(estimate.covariance.total[:, :, labels], posinf=0)
     response = (
         np.eye(problem.n_reported)[:, labels] - fitted * constraints.precision[:, None, labels]
     )
@@ -33,13 +36,15 @@ def with_floor(
     floor = np.einsum("nij,nlj->nil", np.einsum("nik,nkj->nij", response, own.floor), response)
 
     ripple = np.mean([arm.noise.ripples.sizes for arm in arms], axis=0, dtype=float)
-    own.flags[ripple > max(arm.noise.ripples.largest for arm in arms)] |= Flag.POOR_FIT
+    rippled = ripple > max(arm.noise.ripples.largest for arm in arms)
+    tests = int(Misfit.RIPPLES) * rippled + int(Misfit.STRANGENESS) * own.strange
     share = np.mean([arm.noise.share for arm in arms], axis=0)
     errors = np.sqrt(np.abs(np.diagonal(noise, axis1=1, axis2=2)) * share[:, None])
     columns = {f"{name}_noise_error": errors[:, j] for j, name in enumerate(problem.grid.names)}
     return (
         covariance + floor,
-        own.flags,
+        int(Flag.OUTSIDE_CALIBRATION) * own.outside,
+        tests,
         columns | own.columns | {"ripple": ripple},
     )
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fauve.fitting.spectra.estimate import Covariance
 from fauve.fitting.spectra.projected import ONE_STEP
 from fauve.fitting.spectra.propagation import propagate
 from fauve.kernels.jit import Array
@@ -71,10 +72,10 @@ class LocalFits:
         moved = moved.clip(constraints.lower[:, labels], constraints.upper[:, labels])
         return np.where(held[:, labels], points, moved)
 
-    def errors(self) -> tuple[Array, Array]:
-        """Return the `noise` and `systematic` of an `Estimate`, for the rows that were fitted."""
+    def errors(self) -> Covariance:
+        """Return the covariance of the rows that were fitted."""
         local, constraints, d = self.local, self.constraints, self.problem.labels.stop
-        noise, systematic = propagate(local.spectra, self.fits)
+        noise, systematic, indices = propagate(local.spectra, self.fits)
         inverse = error_matrix(self.fits.curvature, constraints.precision, constraints.fixed, d)
         inverse = np.nan_to_num(inverse[:, :, : self.problem.n_reported], posinf=0)
         shrinkage = inverse.mT @ local.prior(np.arange(len(inverse))) @ inverse
@@ -86,4 +87,4 @@ class LocalFits:
         span = np.ptp(self.problem.grid.bounds, axis=0)
         entered = local.entered
         systematic[:, :d, :d] += stalling(inverse[:, :, :d], entered.precision, entered.steps, span)
-        return noise, systematic
+        return Covariance(noise, systematic, indices)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fauve.fitting.spectra.estimate import Estimate, Guess, begin, best_of_each
+from fauve.fitting.spectra.estimate import Covariance, Estimate, Guess, begin, best_of_each
 from fauve.fitting.spectra.local import LocalFits
 from fauve.fitting.spectra.projected import errors_of_any, needs_polish, polish, project_again
 from fauve.kernels.jit import Array
@@ -34,6 +34,7 @@ def matisse(problem: Problem, settings: Matisse, guess: Guess | None) -> Estimat
     stored, slots = ReducedModels.of(problem).cached(Projector, settings).used(observed, walk)
     n, d, r = problem.n_rows, problem.labels.stop, problem.n_reported
     noise, systematic = np.zeros((2, n, r, r))
+    covariance = Covariance(noise, systematic, np.zeros((n, len(problem.table.indices))))
     noise[:, :d, :d] = stored.gain.take(slots, axis=0) * observed.noise[:, None, None] ** 2
     systematic[:, :d, :d] = stored.bias.take(slots, axis=0)
 
@@ -45,16 +46,14 @@ def matisse(problem: Problem, settings: Matisse, guess: Guess | None) -> Estimat
             errors = fits.errors()
         else:
             polish(problem, rows, parameters, partial(project_again, settings, problem))
-            errors = errors_of_any(problem, parameters)[:2]
-        noise[rows], systematic[rows] = errors[0][rows], errors[1][rows]
+            errors = errors_of_any(problem, parameters)[0]
+        _assign(covariance, rows, _select(errors, rows))
         _assign(likeness, rows, compare(problem, rows, parameters[rows]))
 
     flags = np.where(walk.settled, 0, int(Flag.NOT_CONVERGED))
     flags[likeness.without_noise < settings.threshold] |= Flag.REJECTED
-    chi2 = likeness.chi2 + problem.table.nuisance_penalty(parameters)
-    return Estimate(
-        parameters, noise, systematic, chi2, flags, {"correlation": likeness.correlation}
-    )
+    chi2 = likeness.chi2 + problem.nuisance_penalty(parameters)
+    return Estimate(parameters, covariance, chi2, flags, {"correlation": likeness.correlation})
 
 
 def locate(problem: Problem, settings: Matisse, guess: Guess | None) -> Attempts:

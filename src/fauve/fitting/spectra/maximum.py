@@ -8,10 +8,15 @@ from fauve.fitting.spectra.settings import Settings
 from fauve.kernels.jit import Array
 from fauve.likelihood.covariance import error_matrix
 from fauve.likelihood.engine import minimise
-from fauve.likelihood.model import Constraints, Solution
+from fauve.likelihood.model import Constraints, Solution, Stopping
 from fauve.likelihood.optimisers import Record, optimise
 from fauve.models.spectrum.problem import Problem
 from fauve.result import Flag
+
+# Real stars nearly always have their weights revised, so their first search need only come near.
+# And their errors have a floor, so the last may stop sooner than the usual one.
+_ROUGH = Stopping(tolerance=4.0, most_evaluations=40)
+_WITHIN_FLOOR = Stopping(tolerance=0.2, most_evaluations=40)
 
 # A second solution is this close in chi-square, and more than four sigmas away.
 _NEARLY_EQUAL = 6.0
@@ -20,23 +25,31 @@ _DISTANT = 4.0**2
 
 def maximum_likelihood(problem: Problem, guess: Guess, settings: Settings) -> Estimate:
     """Search from every likely start, keep the best, and refit until the pixels' weights settle."""
-    constraints, r = problem.constraints, problem.n_reported
     rows, starts = begin(problem)
     owners, guesses = guess(problem, rows, starts)
     rows, starts = rows[owners], starts[owners]
     starts[:, problem.labels] = guesses
+    return search_from(problem, rows, starts, settings)
+
+
+def search_from(problem: Problem, rows: Array, starts: Array, settings: Settings) -> Estimate:
+    """Finish a fit from (k, m) starts, at least one for each row and with its likeliest first."""
+    constraints, r = problem.constraints, problem.n_reported
     problem.classify(np.arange(problem.n_rows), starts[np.unique(rows, return_index=True)[1]])
     problem.fit_continuum(rows, starts)
-    tried = minimise(problem, starts, constraints.select(rows), rows=rows)
+    is_real = bool(problem.arms[0].prepared.amplitudes)
+    first, last = (_ROUGH, _WITHIN_FLOOR) if is_real else (None, None)
+    tried = minimise(problem, starts, constraints.select(rows), rows=rows, stopping=first)
+    unfinished = np.full(problem.n_rows, is_real)
     winners = best_of_each(rows, tried.chi2, problem.n_rows)
     best = tried.select(winners)
 
     def refit(some: Array) -> None:
-        best.update(
-            some, minimise(problem, best.parameters[some], constraints.select(some), rows=some)
-        )
+        start, limits, unfinished[some] = best.parameters[some], constraints.select(some), False
+        best.update(some, minimise(problem, start, limits, rows=some, stopping=last))
 
     problem.settle(np.arange(problem.n_rows), best.parameters, refit)
+    refit(np.flatnonzero(unfinished))
     record, sampling = Record(settings.keep_path), settings.optimiser == "mcmc"
     if settings.optimiser != "lm" or settings.starts > 1 or settings.steps or settings.keep_path:
         # The chosen optimiser runs from the first guess, now that the weights are final.
@@ -44,11 +57,11 @@ def maximum_likelihood(problem: Problem, guess: Guess, settings: Settings) -> Es
         search = {name: getattr(settings, name) for name in ("seed", "starts", "steps")}
         best = optimise(problem, start, constraints, settings.optimiser, record=record, **search)
     from_residuals = settings.errors == "sandwich"
-    noise, systematic = propagate(problem, best, from_residuals)
+    covariance = propagate(problem, best, from_residuals)
     flags: Array = np.where(best.converged, 0, int(Flag.NOT_CONVERGED)) | record.flags
-    flags[_rivalled(problem, rows, tried, winners, noise + systematic)] |= int(Flag.SECOND_SOLUTION)
+    flags[_rivalled(problem, rows, tried, winners, covariance.total)] |= int(Flag.SECOND_SOLUTION)
     priors = Constraints(*(array[:, :r] for array in constraints)).penalty(best.parameters[:, :r])
-    found = best.parameters, noise, systematic, np.maximum(best.chi2 - priors, 0), flags
+    found = best.parameters, covariance, np.maximum(best.chi2 - priors, 0), flags
     arrays = {name: array[..., :r] for name, array in record.arrays.items()}
     sampled = (
         error_matrix(best.curvature, constraints.precision, constraints.fixed) if sampling else None

@@ -23,7 +23,7 @@ _PROJECTIONS: dict[str, Estimator] = {
     "nearest": Nearest(),
 }
 
-_ONLY_FOR_ML = ("optimiser", "starts", "steps", "keep_path", "errors", "profile")
+_ONLY_FOR_ML = ("optimiser", "starts", "steps", "keep_path", "errors", "profile", "binary")
 
 
 def choose_method(labels: Sequence[str], settings: Settings) -> Method:

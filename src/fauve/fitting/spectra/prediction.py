@@ -8,6 +8,7 @@ import numpy as np
 
 from fauve.errors import FauveError
 from fauve.fitting.spectra.best_fit import best_fit
+from fauve.fitting.spectra.indices import EMISSION_NAMES
 from fauve.kernels.jit import Array
 from fauve.kernels.parallel import split
 from fauve.likelihood.model import Constraints
@@ -27,7 +28,14 @@ def predict(problems: Problems, fitted: ModelSettings, points: Any, like: Spectr
         points = dict(zip(points.names, points.values.T, strict=True))
     named = {name: points[name] for name in points.keys()} if hasattr(points, "keys") else {}  # noqa: SIM118
     grid, settings = problems.grid, _settings_for(named, fitted)
-    extras = [parameter.name for parameter in settings.reported((), len(like.arms))]
+    labels = problems.emulator(like.medium).labels
+    extras = [
+        parameter.name for parameter in settings.reported(labels, len(like.arms))[len(labels) :]
+    ]
+    if settings.emission or settings.binary:
+        named = {"rv": 0.0} | named
+    if missing := [name for name in extras if name not in named]:
+        raise FauveError(f"there is no value for {missing[0]}; give {', '.join(extras)}")
     columns = np.broadcast_arrays(*grid.check_points(points).T, *(named[name] for name in extras))
     values = np.column_stack(columns).astype(float)
     if not np.isfinite(values).all():
@@ -37,19 +45,20 @@ def predict(problems: Problems, fitted: ModelSettings, points: Any, like: Spectr
     like = replace(
         emulator.with_true_width(like), error=1.0, mask=None, error_known=None, correlation=None
     )
-    stated = np.fmin.reduce(like.line_width(), axis=None)
-    emulator = emulator.sharpened(
-        float(np.nan_to_num(stated, nan=emulator.plain_width(emulator.axis).min()))
-    )
 
     models = np.full((len(values), like.n_pixels), np.nan)
     for block in split(len(values), max(_BLOCK_PIXELS // like.n_pixels, 1), 1):
         spectra = like[np.arange(block.start, block.stop) % len(like)]
         for rows, problem in problems.of(
-            spectra, emulator, settings, Constraints.none(*values[block].shape)
+            spectra, emulator.sharpest, settings, Constraints.none(*values[block].shape)
         ):
             parameters = np.zeros((len(rows), problem.size))
             parameters[:, : problem.n_reported] = problem.table.to_fitted(values[block][rows])
+            for name in set(EMISSION_NAMES).intersection(named):
+                if name in problem.table:
+                    parameters[:, problem.table[name]] = np.broadcast_to(named[name], len(values))[
+                        block
+                    ][rows]
             problem.place(parameters)
             models[block][rows] = best_fit(problem, parameters, ["model"])["model"]
     return models
@@ -60,8 +69,9 @@ def _settings_for(points: Mapping[str, Any], fitted: ModelSettings) -> ModelSett
     speeds = [
         np.ravel(v)
         for name, v in points.items()
-        if name == "rv" or name.removeprefix("rv_").isdigit()
+        if name in ("rv", "rv_b") or name.removeprefix("rv_").isdigit()
     ]
+    glows = any(name in points for name in EMISSION_NAMES)
     ends = np.concatenate([fitted.velocities or VELOCITIES, *speeds])
     ends = ends[np.isfinite(ends)]
     for name, (low, high) in ((p.name, p.bounds) for p in BROADENINGS if p.name in points):
@@ -69,10 +79,12 @@ def _settings_for(points: Mapping[str, Any], fitted: ModelSettings) -> ModelSett
             raise FauveError(f"{name} is out of range; give {low:g} to {high:g} km/s")
     return ModelSettings(
         continuum=None,
-        rv=(ends.min(), ends.max()) if speeds else False,
+        rv=(ends.min(), ends.max()) if speeds or glows or "light_ratio" in points else False,
         rv_per_arm="rv_1" in points,
         vsini="vsini" in points,
         broadening="broadening" in points,
+        emission=glows,
+        binary="light_ratio" in points,
         robust=False,
         terms=[t for t in fitted.terms if t.moves and all(p.name in points for p in t.parameters)],
     )

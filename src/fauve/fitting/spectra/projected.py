@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from fauve.fitting.spectra.estimate import Estimate, begin, best_of_each
+from fauve.fitting.spectra.estimate import Covariance, Estimate, begin, best_of_each
 from fauve.fitting.spectra.propagation import propagate
 from fauve.kernels.jit import Array
 from fauve.likelihood.engine import minimise
@@ -64,18 +64,18 @@ def _fit_the_rest(problem: Problem, rows: Array, parameters: Array) -> None:
         parameters[rows] = minimise(problem, parameters[rows], held, rows=rows).parameters
 
 
-def errors_of_any(problem: Problem, parameters: Array) -> tuple[Array, Array, Array]:
-    """Return the `noise`, `systematic` and `chi2` of an `Estimate`, however it was made.
+def errors_of_any(problem: Problem, parameters: Array) -> tuple[Covariance, Array]:
+    """Return the `covariance` and `chi2` of an `Estimate`, however it was made.
 
     Given the data, the truth scatters about the likelihood's peak. So any other estimate is off by
     that scatter, plus its own distance from the peak, which one Gauss-Newton step measures.
     """
     here = _Linearised(problem.normal_equations(np.arange(problem.n_rows), parameters))
     peak = minimise(here, parameters, problem.constraints, stopping=ONE_STEP)
-    noise, systematic = propagate(problem, peak)
+    found = propagate(problem, peak)
     move = (peak.parameters - parameters)[:, : problem.n_reported]
-    chi2 = here.systems[:, -1, -1] + problem.table.nuisance_penalty(parameters)
-    return noise, systematic + move[:, :, None] * move[:, None], chi2
+    chi2 = here.systems[:, -1, -1] + problem.nuisance_penalty(parameters)
+    return found._replace(systematic=found.systematic + move[:, :, None] * move[:, None]), chi2
 
 
 class _Linearised(Model):

@@ -3,6 +3,7 @@
 import numpy as np
 
 from fauve.errors import FauveError
+from fauve.fitting.spectra.estimate import Covariance
 from fauve.kernels.jit import Array, kernel
 from fauve.likelihood.covariance import error_matrix
 from fauve.likelihood.model import Solution
@@ -16,18 +17,17 @@ _WIDEST = 2.0
 _DESIGN_VALUES = 1 << 19
 
 
-def propagate(
-    problem: Problem, solution: Solution, from_residuals: bool = False
-) -> tuple[Array, Array]:
-    """Return the (n, r, r) covariances that are due to the noise, and to the priors.
+def propagate(problem: Problem, solution: Solution, from_residuals: bool = False) -> Covariance:
+    """Return the covariance at a solution.
 
     With `from_residuals`, each pixel's squared residual stands in for its stated variance.
     """
     r, constraints = problem.n_reported, problem.constraints
-    precision = constraints.precision.copy()
+    precision, indices = constraints.precision.copy(), problem.table.indices
     span = (constraints.upper - constraints.lower)[:, :r]
     precision[:, :r] += (_WIDEST * np.where(span > 0, span, np.inf)) ** -2
-    inverse = error_matrix(solution.curvature, precision, constraints.fixed, r)
+    inverse = error_matrix(solution.curvature, precision, constraints.fixed, r + len(indices))
+    inverse, of_indices = inverse[:, :r].copy(), inverse[:, indices, indices]
     undetermined = np.isinf(inverse[:, :, :r])
     inverse[:, :, :r][undetermined] = 0
     systematic = _from_priors(inverse, precision)
@@ -45,7 +45,7 @@ def propagate(
                 design[:, :-1] *= design[:, -1:]
             noise[some] += arm.noise.covariance(some, design, inverse[some][:, :, columns[:-1]])
     systematic[undetermined] = np.inf
-    return noise, systematic
+    return Covariance(noise, systematic, of_indices)
 
 
 @kernel

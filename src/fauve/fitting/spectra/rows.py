@@ -3,15 +3,18 @@
 import numpy as np
 
 from fauve.fitting.spectra.best_fit import best_fit
+from fauve.fitting.spectra.companion import LEAST_FALL, companion_fall
 from fauve.fitting.spectra.diagnosis import diagnose, narrowing
 from fauve.fitting.spectra.estimate import Estimate
 from fauve.fitting.spectra.floor import with_floor
+from fauve.fitting.spectra.indices import Indices
+from fauve.fitting.spectra.misfits import senseless
 from fauve.fitting.spectra.settings import Settings
 from fauve.kernels.jit import Array
 from fauve.likelihood.profile import profile_intervals
 from fauve.likelihood.sampling import reshape_chains
 from fauve.models.spectrum.problem import Problem
-from fauve.result import Result
+from fauve.result import Flag, Result
 
 
 def rows_of(problem: Problem, estimate: Estimate, settings: Settings) -> Result:
@@ -21,8 +24,23 @@ def rows_of(problem: Problem, estimate: Estimate, settings: Settings) -> Result:
         estimate.parameters,
         problem.constraints,
     )
-    noise, failed = estimate.noise * verdict.widening[:, None, None], verdict.failed
-    covariance, flags, columns = with_floor(problem, estimate, noise)
+    noise, failed = estimate.covariance.noise * verdict.widening[:, None, None], verdict.failed
+    covariance, flags, tests, columns = with_floor(problem, estimate, noise)
+    variances = (np.diagonal(c, axis1=1, axis2=2) for c in (estimate.covariance.total, covariance))
+    tests = (
+        verdict.tests | tests | senseless(problem, parameters[:, : problem.n_reported], *variances)
+    )
+    flags = flags | int(Flag.POOR_FIT) * (tests > 0)
+    if problem.arms[0].star.has_indices:
+        indices = Indices.of(problem, estimate)
+        indices = indices._replace(errors=indices.errors * verdict.widening[:, None] ** 0.5)
+        flags, columns = (
+            flags | int(Flag.EMISSION) * indices.glowing(problem),
+            columns | indices.columns(problem),
+        )
+    if settings.doubts_width and problem.arms[0].prepared.is_stellar and not settings.binary:
+        columns["companion"] = companion_fall(problem, parameters)
+        flags |= int(Flag.BINARY) * (columns["companion"] > LEAST_FALL)
     flags = np.where(failed, verdict.flags, verdict.flags | flags).astype(np.int32)
     if settings.profile:
         columns |= _intervals(problem, parameters, covariance, failed)
@@ -42,6 +60,7 @@ def rows_of(problem: Problem, estimate: Estimate, settings: Settings) -> Result:
         array[failed] = np.nan
     measured = values, covariance, verdict.chi2, verdict.dof, flags
     columns = _counts(problem) | columns | estimate.columns
+    columns["poor_fit"] = np.where(failed, 0, tests).astype(np.int32)
     return Result(problem.table.names, *measured, columns=columns, arrays=arrays)
 
 

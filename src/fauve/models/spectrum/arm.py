@@ -3,6 +3,7 @@
 A spectrum's rows stay in cache from the expansion of its model to its normal equations.
 """
 
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from fauve.models.spectrum.noise.ripples import whiten
 from fauve.models.spectrum.preparing.pixels import Pixels
 from fauve.models.spectrum.preparing.prepared import PreparedGrid
 from fauve.models.spectrum.preparing.setup import Window
-from fauve.models.spectrum.settings import SCALE, ModelSettings
+from fauve.models.spectrum.settings import LIGHT_RATIO, SCALE, ModelSettings
 from fauve.models.spectrum.terms.additive import Stationary, stationary, sum_stationary
 from fauve.models.spectrum.terms.airglow import Airglow
 from fauve.models.spectrum.terms.continuum import Continuum, legendre, multiply_by_continuum
@@ -29,7 +30,7 @@ from fauve.models.spectrum.terms.spline import (
     piece_length,
     subtract_spline,
 )
-from fauve.models.spectrum.terms.star import Optics, Star, expand_star
+from fauve.models.spectrum.terms.star import Optics, Star, expand_star, mix_stars
 from fauve.models.spectrum.uniform import Shortcut, Uniform
 
 # Where the airglow has shapes, they absorb this share of the ripples' degrees of freedom. With it,
@@ -58,8 +59,8 @@ class Request(NamedTuple):
 
     Attributes:
         rows: (k,) which they are.
-        cells: (k,) whose local bases to use.
-        coefficients: (k, 1 + r, components) of the model, and its derivatives along r directions.
+        cells: (s k,) whose local bases to use, for each of s stars in turn.
+        coefficients: (s k, 1 + r, components) of the model, and its derivatives along r directions.
         own: (k, own) values of the arm's `parameters`.
     """
 
@@ -71,7 +72,11 @@ class Request(NamedTuple):
     @property
     def size(self) -> int:
         """The number of derivatives, plus one for the residuals."""
-        return self.coefficients.shape[1] + self.own.shape[1]
+        return self.own.shape[1] + 1 + self.n_stars * (self.coefficients.shape[1] - 1)
+
+    @property
+    def n_stars(self) -> int:
+        return len(self.cells) // max(len(self.rows), 1) or 1
 
     def without_derivatives(self) -> "Request":
         return self._replace(coefficients=self.coefficients[:, :1].copy())
@@ -81,7 +86,8 @@ class Arm:
     """One arm of n spectra, with the grid that was prepared for it.
 
     Attributes:
-        parameters: all but the labels, of which `terms` are the continuum's.
+        parameters: all but the labels: the star's, those of any `second` star, and the `rest`,
+            of which `terms` are the continuum's.
         n_knots: how many more unknowns a spline takes from the data.
     """
 
@@ -110,7 +116,12 @@ class Arm:
         airglow = Airglow.of(prepared)
         shapes = [*airglow, *(term for term in settings.terms if not term.moves)]
         amounts, self.stationary = stationary(prepared, shapes, pixels, noise.given)
-        self.parameters = [*self.star.parameters, *self.terms, *amounts]
+        self.rest = [*self.terms, *amounts]
+        second = [
+            replace(p, name="rv_b") if p in self.star.velocity else p for p in self.star.parameters
+        ]
+        self.second = [LIGHT_RATIO, *second] if settings.binary else []
+        self.parameters = [*self.star.parameters, *self.second, *self.rest]
         self._glowing = sum(np.ptp(term.window) / np.ptp(prepared.observed) for term in airglow)
         self._in_gaps: Array | bool = False
         self._pieces: dict[int, _Pieces] = {}
@@ -201,6 +212,12 @@ class Arm:
         _designs(self._with_rows(at.size), at, designs)
         return designs
 
+    def residuals(self, at: Request) -> Array:
+        """Return the (k, w) last row of `linearise` alone."""
+        designs = aligned(len(at.rows), len(self.terms) + 1, self.pixels.flux.shape[1])
+        _designs(self._with_rows(designs.shape[1]), at.without_derivatives(), designs)
+        return designs[:, -1]
+
     def predict(self, at: Request, continuum: bool = True) -> Array:
         """Return the (k, w) model flux, in the units of `pixels.flux`, or without its continuum."""
         models = aligned(len(at.rows), self.pixels.flux.shape[1])
@@ -215,7 +232,7 @@ class Arm:
             terms = self.star.optics(rows), self.continuum, spline, self.stationary
             data = pixels.flux, pixels.position, pixels.abscissa, self.noise.weight
             self._pieces[size] = _Pieces(
-                *terms, *data, self.noise.ripples.gains, aligned(2, width), rows
+                *terms, *data, self.noise.ripples.gains, aligned(3, width), rows
             )
         return self._pieces[size]
 
@@ -301,5 +318,15 @@ def _model(arm: _Pieces, at: Request, i: int, rows: Array) -> float:
 
 @step
 def _star(arm: _Pieces, at: Request, i: int, rows: Array) -> None:
-    position = arm.position[min(at.rows[i], len(arm.position) - 1)]
-    expand_star(arm.star, at.rows[i], at.cells[i], at.coefficients[i], at.own[i], position, rows)
+    """Fill rows[0] with the model of one star or two, and any more rows with its derivatives."""
+    row, n_stars = at.rows[i], len(at.cells) // len(at.rows)
+    position, n_own = arm.position[min(row, len(arm.position) - 1)], arm.star.n_parameters
+    half = max(len(rows) // n_stars, 1)
+    first, second = rows[:half], rows[half:] if len(rows) > 1 else arm.added[2:]
+    for star in range(n_stars):
+        j, own = star * len(at.rows) + i, at.own[i, star * (n_own + 1) :]
+        expand_star(
+            arm.star, row, at.cells[j], at.coefficients[j], own, position, second if star else first
+        )
+    if n_stars > 1:
+        mix_stars(first, second, at.own[i, n_own])

@@ -11,7 +11,7 @@ from fauve.likelihood.covariance import error_matrix
 from fauve.likelihood.model import Constraints, Model, Stopping
 from fauve.likelihood.parameters import Parameter, ParameterTable
 from fauve.models.spectrum.arm import Arm, Request
-from fauve.models.spectrum.settings import SCALE
+from fauve.models.spectrum.settings import OWN_LABELS, SCALE
 from fauve.spectra.wavelengths import doppler
 
 Source = Callable[[Arm, Array, Array], Array]
@@ -33,6 +33,7 @@ class Problem(Model):
     Attributes:
         table: all the parameters.
         labels: the columns of the emulator's, which come first.
+        velocities: the columns of the first star's.
         constraints: on all the parameters, as they are fitted.
     """
 
@@ -56,15 +57,27 @@ class Problem(Model):
         self.constraints = table.constrain(given)
         self.n_rows, self.size, self.n_reported = len(given.lower), table.size, table.n_reported
         self.grid, self.labels = self.emulator.grid, slice(0, len(self.emulator.labels))
-        self._inputs = table.columns([*self.emulator.labels, *extra])
+        self.velocities = np.unique(table.columns(v for arm in arms for v in arm.star.velocity))
+        inputs = [*self.emulator.labels, *extra]
+        self._inputs = [table.columns(inputs)]
+        if self.settings.binary:
+            names = (f"{p.name}_b" if p.name in OWN_LABELS else p.name for p in inputs)
+            self._inputs.append(np.array([table[name] for name in names]))
         self._own = {arm: table.columns(arm.parameters) for arm in arms}
-        self._columns = {arm: np.r_[self._inputs, own, self.size] for arm, own in self._own.items()}
+        self._columns = {arm: self._order_of_rows(arm) for arm in arms}
+
+    def _order_of_rows(self, arm: Arm) -> Array:
+        """Return the column of each row of an arm's design. Two stars share some."""
+        first, second, rest = map(self.table.columns, (arm.star.parameters, arm.second, arm.rest))
+        second = np.r_[second[:1], *self._inputs[1:], second[1:]]
+        return np.r_[self._inputs[0], first, second, rest, self.size]
 
     def _request(self, arm: Arm, rows: Array, parameters: Array) -> Request:
-        coefficients = self._source(arm, rows, parameters.take(self._inputs, axis=1))
-        cells = arm.star.bases.cells(parameters[:, self.labels], arm.star.cells[rows])
+        each = np.concatenate([rows] * len(self._inputs))
+        points = np.concatenate([parameters.take(columns, axis=1) for columns in self._inputs])
+        cells = arm.star.bases.cells(points[:, self.labels], arm.star.cells[each])
         own = parameters.take(self._own[arm], axis=1)
-        return Request(np.ascontiguousarray(rows), cells, coefficients, own)
+        return Request(np.ascontiguousarray(rows), cells, self._source(arm, each, points), own)
 
     def normal_equations(self, rows: Array, parameters: Array) -> Array:
         systems = np.zeros((len(rows), self.size + 1, self.size + 1))
@@ -80,12 +93,21 @@ class Problem(Model):
         for arm in self.arms:
             part, columns = self.linearise_arm(arm, rows, parameters)
             designs.append(np.zeros((len(rows), self.size + 1, part.shape[2]), np.float32))
-            designs[-1][:, columns] = part
-        return np.concatenate(designs, axis=2)
+            _add_rows(part, columns, designs[-1])
+        return designs[0] if len(designs) == 1 else np.concatenate(designs, axis=2)
 
     def linearise_arm(self, arm: Arm, rows: Array, parameters: Array) -> tuple[Array, Array]:
         """Return the rows of `linearise` that are not zero in one arm, and which rows they are."""
         return arm.linearise(self._request(arm, rows, parameters)), self._columns[arm]
+
+    def residuals(self, rows: Array, parameters: Array) -> Array:
+        """Return the (k, pixels) last row of `linearise` alone."""
+        return np.hstack([a.residuals(self._request(a, rows, parameters)) for a in self.arms])
+
+    def nuisance_penalty(self, parameters: Array) -> Array:
+        """Return (n,) what the priors of the parameters that are not reported add to chi-square."""
+        r = self.n_reported
+        return Constraints(*(array[:, r:] for array in self.constraints)).penalty(parameters[:, r:])
 
     def predict(self, arm: Arm, rows: Array, parameters: Array, continuum: bool = True) -> Array:
         """Return one arm's (k, pixels) model flux, in the units of its `pixels.flux`."""
@@ -175,6 +197,14 @@ class Problem(Model):
             float
         )
         return factor * np.exp(-log_scale[:, 0]).reshape(points.shape[:-1]), -log_scale[:, 1:]
+
+
+@kernel
+def _add_rows(parts: Array, columns: Array, designs: Array) -> None:
+    for i in range(len(parts)):
+        for j, row in enumerate(columns):
+            for p in range(parts.shape[2]):
+                designs[i, row, p] += parts[i, j, p]
 
 
 @kernel

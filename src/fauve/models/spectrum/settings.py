@@ -26,6 +26,12 @@ BROADENINGS = tuple(
 
 SCALE = Parameter("scale")
 
+LIGHT_RATIO = Parameter("light_ratio", bounds=(0.0, 20.0))
+"""The second star's continuum over the first's."""
+
+OWN_LABELS = ("teff", "logg")
+"""Those in which the two stars of a binary differ. A grid that has them is one of stars."""
+
 MOST_DEGREE = 50
 _HIGHEST_REDSHIFT = 10
 
@@ -39,6 +45,8 @@ class ModelSettings:
     rv_per_arm: bool = False
     vsini: bool | Literal["auto"] = "auto"
     broadening: bool = False
+    emission: bool = True
+    binary: bool = False
     robust: bool = True
     exclude: str | Sequence[str | tuple[float, float]] | None = ()
     terms: Sequence[Term] = ()
@@ -56,11 +64,17 @@ class ModelSettings:
             raise FauveError(f"vsini is {self.vsini!r}; give True, False or 'auto'")
         if self.velocities is None and self.rv_per_arm:
             raise FauveError("rv_per_arm needs a velocity to be fitted; set rv=True")
+        if self.binary and (self.velocities is None or self.rv_per_arm):
+            raise FauveError(
+                "binary needs one velocity for each star; set rv=True, and no rv_per_arm"
+            )
         if not (isinstance(self.terms, Sequence) and all(isinstance(t, Term) for t in self.terms)):
             raise FauveError(f"terms is {self.terms!r}; give a list of instances of fauve.Term")
 
     def suited_to(self, grid: Grid) -> Self:
         """Check these against a grid. One of plain vectors has no velocity or default continuum."""
+        if self.binary and not set(OWN_LABELS) <= set(grid.names):
+            raise FauveError("binary needs a grid with teff and logg; name its parameters so")
         if grid.wavelength is None:
             if replace(self, rv=False, rv_per_arm=False).broadenings or self.excluded:
                 raise FauveError(
@@ -132,12 +146,24 @@ class ModelSettings:
         name = f"rv_{arm + 1}" if self.rv_per_arm else "rv"
         return (Parameter(name, "km / s", self.velocities),) if self.velocities else ()
 
+    def companion(self, labels: Sequence[Parameter]) -> list[Parameter]:
+        """Return the parameters that a second star adds, if there is one."""
+        own = [*(label for label in labels if label.name in OWN_LABELS), *self.velocity(0)]
+        return [*(replace(p, name=f"{p.name}_b") for p in own), LIGHT_RATIO] if self.binary else []
+
     def reported(self, labels: Sequence[Parameter], n_arms: int) -> list[Parameter]:
         """Return the parameters that a result has columns for, in their order."""
         velocities = dict.fromkeys(v for arm in range(n_arms) for v in self.velocity(arm))
         scale = [SCALE] * (self.continuum == "scale")
         added = [parameter for term in self.terms for parameter in term.parameters]
-        reported = [*labels, *velocities, *self.broadenings, *scale, *added]
+        reported = [
+            *labels,
+            *velocities,
+            *self.broadenings,
+            *scale,
+            *added,
+            *self.companion(labels),
+        ]
         names = [parameter.name for parameter in reported]
         if twice := [name for name in names if names.count(name) > 1]:
             raise FauveError(f"two parameters are called {twice[0]!r}; rename one")

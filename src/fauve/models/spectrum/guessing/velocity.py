@@ -54,26 +54,26 @@ class VelocitySearch:
         self.templates = aligned_copy(lines.take(bins, axis=1, mode="clip") * covered)
         self.squares = aligned_copy(self.templates**2)
 
-    def scores(self, arm: Arm) -> Array:
-        """Return the (n, shifts) score of the best template."""
-        scores = np.zeros((len(arm.pixels.flux), len(self.shifts)))
-        data = (
-            arm.pixels.flux,
-            arm.noise.weight,
-            arm.pixels.position,
-            float(BINNING * self.first_bin),
-        )
+    def scores(self, arm: Arm, flux: Array) -> Array:
+        """Return the (n, shifts) score of the best template, for some flux on an arm's pixels."""
+        scores = np.zeros((len(flux), len(self.shifts)))
+        data = flux, arm.noise.weight, arm.pixels.position, float(BINNING * self.first_bin)
         _score(*data, self.templates, self.squares, np.empty((4, self.n_bins), np.float32), scores)
         return scores
 
 
-def find_velocities(arms: Sequence[Arm], lower: Array, upper: Array) -> Array:
-    """Return (n, MOST_PEAKS) likely km/s for arms that move together: the best first, then NaN."""
+def find_velocities(
+    arms: Sequence[Arm], lower: Array, upper: Array, fluxes: Sequence[Array]
+) -> tuple[Array, Array]:
+    """Search the fluxes of arms that move together.
+
+    Returns (n, MOST_PEAKS) likely km/s, the best first and then NaN, and (n,) the highest score.
+    """
     searches = [arm.prepared.cached(VelocitySearch) for arm in arms]
     shifts = min(searches, key=lambda search: search.bin_size).shifts
     total = np.zeros((len(lower), len(shifts)))
-    for search, arm in zip(searches, arms, strict=True):
-        scores = search.scores(arm)
+    for search, arm, flux in zip(searches, arms, fluxes, strict=True):
+        scores = search.scores(arm, flux)
         if search.shifts is not shifts:
             place = np.interp(shifts, search.shifts, np.arange(len(search.shifts)))
             below = np.minimum(place.astype(int), len(search.shifts) - 2)
@@ -81,7 +81,8 @@ def find_velocities(arms: Sequence[Arm], lower: Array, upper: Array) -> Array:
         total += scores
     peaks = np.full((len(lower), MOST_PEAKS), np.nan)
     _find_peaks(total, shifts, doppler(lower), doppler(upper), peaks)
-    return np.clip(SPEED_OF_LIGHT * np.expm1(peaks), lower[:, None], upper[:, None])
+    velocities = np.clip(SPEED_OF_LIGHT * np.expm1(peaks), lower[:, None], upper[:, None])
+    return velocities, total.max(axis=1)
 
 
 def _typical_lines(reduced: ReducedBasis) -> Array:

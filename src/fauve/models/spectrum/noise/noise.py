@@ -21,6 +21,9 @@ _LEAKY = 0.3
 # A pixel in which the emulator's variance is this share of the flux squared is left out.
 _USELESS = np.float32(0.25)
 
+# Structure is looked for in runs of pixels as long as this many sigmas of a line.
+_RUN_SIGMAS = 5.0
+
 # An estimate of the noise that moves by less than this is not worth another fit.
 _SETTLED = 0.03
 
@@ -34,6 +37,8 @@ class Noise(NamedTuple):
         weight: (n, w) `stated` for the pixels in use, and 0 for the rest.
         covered: (n, 2) the range of `pixels.position` that has a model at each one's velocity.
         n_rejected: (n,) outlying pixels.
+        structure: (n,) the variance of the residuals' sums over `run` pixels, over what their own
+            scatter and `lags` would give. It is measured only if `run` is not 0.
         threshold: the sigmas beyond which a pixel is an outlier.
     """
 
@@ -49,6 +54,8 @@ class Noise(NamedTuple):
     weight: Array
     covered: Array
     n_rejected: Array
+    structure: Array
+    run: int
     threshold: float
     ripples: Ripples
 
@@ -68,7 +75,25 @@ class Noise(NamedTuple):
             OUTLIER_SIGMAS if settings.robust else np.inf,
             Ripples.of(prepared, weight),
         )
-        return cls(*errors, stated, np.ones(n), weight, covered, n_rejected, threshold, ripples)
+        # A calibration has measured the structure that is usual, and has its own tests of it.
+        pixel, width = np.ptp(prepared.setup.span) / weight.shape[1], prepared.width.mean()
+        run = (
+            0
+            if prepared.amplitudes
+            else int(np.clip(_RUN_SIGMAS * width / max(pixel, 1e-12), 4, 64))
+        )
+        return cls(
+            *errors,
+            stated,
+            np.ones(n),
+            weight,
+            covered,
+            n_rejected,
+            np.ones(n),
+            run,
+            threshold,
+            ripples,
+        )
 
     @property
     def correlated(self) -> Array:
@@ -206,6 +231,8 @@ def _review(
         leaky = noise.lags.shape[1] > 0 and noise.lags[i, 0] > _LEAKY
         count = noise.n_used[i] = reject(sizes, np.float32(bar), leaky, kept)
         noise.n_rejected[i] = n_usable - count
+        if noise.run:
+            noise.structure[i] = _structure(flux, model, kept, noise.run, noise.lags[i])
         if not noise.known[i] and count > n_parameters:
             if len(gains):
                 # The level is that of what the ripples leave.
@@ -216,6 +243,20 @@ def _review(
             factor = factor if factor > 0 and abs(factor - 1) > _SETTLED else 1.0
             noise.snr[i] /= factor
         changed[slot] = _adopt(kept, np.float32(1 / factor), noise.given[i], weight) > 0
+
+
+@step
+def _structure(flux: Array, model: Array, weight: Array, run: int, lags: Array) -> float:
+    singly, together, expected = 0.0, 0.0, 1.0
+    for first in range(0, len(flux), run):
+        total = squares = np.float32(0)
+        for p in range(first, min(first + run, len(flux))):
+            residual = (flux[np.uint64(p)] - model[np.uint64(p)]) * weight[np.uint64(p)]
+            total, squares = total + residual, squares + residual * residual
+        singly, together = singly + float(squares), together + float(total * total)
+    for lag in range(min(len(lags), run)):
+        expected += 2 * lags[lag] * (1 - (lag + 1) / run)
+    return together / (expected * singly) if singly > 0 else 1.0
 
 
 @step

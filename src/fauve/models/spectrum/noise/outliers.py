@@ -9,9 +9,15 @@ OUTLIER_SIGMAS = 4.5
 
 _SPIKE_SIGMAS = 4.0
 
+# No real pixel's error is this many times below those of the two pixels on each side.
+_TOO_GOOD = np.float32(4)
+
 
 def without_spikes(flux: Array, weight: Array, inflation: Array) -> Array:
-    """Return (n, w) weights that are 0 where the flux stands far above both pixels two away."""
+    """Return (n, w) weights that are 0 where the flux stands far above both pixels two away.
+
+    A lone pixel whose error is far below its neighbours' is given theirs, in `weight` too.
+    """
     kept = aligned(*flux.shape)
     _without_spikes(flux, weight, inflation, kept)
     return kept
@@ -20,7 +26,17 @@ def without_spikes(flux: Array, weight: Array, inflation: Array) -> Array:
 @kernel
 def _without_spikes(flux: Array, weight: Array, inflation: Array, kept: Array) -> None:
     for i in range(len(flux)):
+        _cap_weights(weight[i], kept[i])
         _drop_spikes(flux[i], weight[i], np.float32(inflation[i] ** -0.5), kept[i])
+
+
+@step
+def _cap_weights(weight: Array, beside: Array) -> None:
+    here, second, third, fourth = weight[2:], weight[1:], weight[3:], weight[4:]
+    for p in range(len(fourth)):
+        beside[p] = max(max(weight[p], second[p]), max(third[p], fourth[p]))
+    for p in range(len(fourth)):
+        here[p] = beside[p] if (here[p] > _TOO_GOOD * beside[p]) & (beside[p] > 0) else here[p]
 
 
 @step

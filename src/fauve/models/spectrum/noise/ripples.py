@@ -20,7 +20,7 @@ from fauve.models.spectrum.preparing.prepared import PreparedGrid
 _SIZES = np.array([0, 0.2, 0.5, 1, 1.5, 2.2, 3.3, 5])
 
 # Larger ones are more likely the broad lines of a star that the models do not describe.
-_LARGEST, _LARGEST_IF_FOREIGN = 1.2, 2.0
+_LARGEST, _LARGEST_IF_FOREIGN = 2.0, 2.5
 
 # A fit absorbs some of the ripples, so a smaller size must lower -2 ln(likelihood) by more than a
 # larger one to be taken up.

@@ -15,7 +15,7 @@ from fauve.kernels.jit import Array, aligned_copy, row_length
 from fauve.kernels.parallel import one_blas_thread
 from fauve.likelihood.parameters import amplitudes
 from fauve.models.spectrum.preparing.setup import Setup
-from fauve.models.spectrum.settings import ModelSettings
+from fauve.models.spectrum.settings import OWN_LABELS, ModelSettings
 from fauve.spectra.resampling import find_gaps
 from fauve.spectra.wavelengths import FWHM_PER_SIGMA, doppler
 
@@ -65,6 +65,7 @@ class PreparedGrid:
         has_spline: whether the continuum is a spline, in place of that polynomial.
         is_foreign: whether the data are from another instrument than any reference stars'.
         is_coarser: whether that one's lines are broader.
+        is_stellar: whether the models are spectra of stars.
         is_bare: whether the models meet the data with no shift, continuum or vectors.
     """
 
@@ -72,6 +73,7 @@ class PreparedGrid:
         self.emulator, self.setup = emulator, setup
         self.shifts = doppler(np.array(settings.velocities or (0.0, 0.0)))
         is_wide = np.ptp(emulator.span) > _WIDE and not emulator.grid.is_absolute
+        self.is_stellar = set(OWN_LABELS) <= set(emulator.grid.names) and bool(emulator.grid.medium)
         self.has_spline = settings.continuum == "spline" or (
             settings.continuum == "auto" and is_wide
         )

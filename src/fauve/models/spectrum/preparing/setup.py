@@ -146,6 +146,9 @@ def _sharpness(
     unstated = np.isnan(own).all(axis=1, keepdims=True)
     own = np.where(unstated, emulator.plain_width(np.log(wavelength)), own)
     kernel = np.sqrt(np.fmax(models**2 - own**2, 0)).min(axis=1)
+    # Noise that is already correlated is as if it had been smoothed by so many pixels.
+    lags = np.atleast_2d(0.0 if arm.correlation is None else arm.correlation)
+    kernel = np.hypot(kernel, pixel * np.maximum(2 * lags.sum(axis=1), 0) / 2.5)
     spacing = np.minimum(_SIGMAS_PER_PIXEL * kernel, FWHM_PER_SIGMA / 2 * models.min(axis=1))
     stride = np.maximum(np.floor(spacing / np.maximum(pixel, 1e-12) + 0.5), 1)
     stride = np.where((models > (1 + SAME_WIDTH) * own).any(axis=1), stride, 0)

@@ -7,7 +7,7 @@ import numpy as np
 from fauve.emulators import Emulator
 from fauve.kernels.jit import Array
 from fauve.models.spectrum.preparing.fill_gaps import fill_gaps
-from fauve.spectra.resampling import STENCIL, Resampling, resampling
+from fauve.spectra.resampling import STENCIL, Resampling, find_gaps, resampling
 from fauve.spectra.wavelengths import FWHM_PER_SIGMA
 
 # A smoothed pixel is dropped when more than this share of its kernel falls in a wide gap.
@@ -90,7 +90,9 @@ def smooth(
     # Under a narrow kernel, a filled pixel would only repeat its neighbours.
     widest_gap = int(max(1.5 * per_fwhm, 2)) if np.median(sigma) > _NARROW * pixel else 0
     raw = fill_gaps(flux, error, widest_gap, robust * (1 + int(per_fwhm > 3)))
-    inset = np.minimum(axis[::stride] - axis[0], axis[-1] - axis[::stride])
+    # A jump in wavelength, as between two chips, cuts a kernel short just as an end does.
+    ends = axis[np.r_[0, np.ravel(find_gaps(axis)[:, None] + [0, 1]), -1]]
+    inset = np.abs(axis[::stride, None] - ends).min(axis=1)
     cut_short = inset < 2 * sigma
     missing = Resampling(kernel.first, np.abs(kernel.taps))(raw.missing)
     unsound = cut_short | (missing > (_MOST_MISSING if widest_gap else _MOST_MISSING_IF_NARROW))

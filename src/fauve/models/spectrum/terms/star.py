@@ -18,6 +18,7 @@ from fauve.models.spectrum.preparing.prepared import PreparedGrid
 from fauve.models.spectrum.settings import ModelSettings
 from fauve.models.spectrum.terms import operators
 from fauve.models.spectrum.terms.additive import tabulate
+from fauve.models.spectrum.terms.indices import EMISSION, Veiling
 from fauve.models.spectrum.terms.operators import blur, broaden, interpolate, locate
 from fauve.models.spectrum.terms.term import Term
 from fauve.spectra.wavelengths import SPEED_OF_LIGHT
@@ -46,6 +47,7 @@ class Optics(NamedTuple):
     profiles: Array
     pixel_size: float
     moves: bool
+    n_parameters: int
     blur: Array
     local: Array
     at_rest: Array
@@ -65,7 +67,18 @@ class Star:
             lowest = -width * (_SHARPEST / operators.VARIANCE_PER_SQUARE["vsini"]) ** 0.5
             self.broadenings = (replace(rotation, bounds=(lowest, rotation.bounds[1])),)
         self.velocity, self.bases = settings.velocity(arm), prepared.cached(LocalBases)
-        amounts, self._shapes = prepared.cached(_shapes, *(t for t in settings.terms if t.moves))
+        terms, is_normalised = (
+            [term for term in settings.terms if term.moves],
+            not prepared.emulator.grid.is_absolute,
+        )
+        self.has_indices = bool(
+            settings.emission and self.velocity and prepared.is_stellar and is_normalised
+        )
+        if self.has_indices:
+            terms += [term for cores in EMISSION for term in cores.seen_by(prepared)]
+            # Uncalibrated models miss the depths of lines by more than any sky does.
+            terms += [Veiling()] * bool(prepared.amplitudes and prepared.setup.instrument.sky)
+        amounts, self._shapes = prepared.cached(_shapes, *terms)
         self.parameters = [*amounts, *self.broadenings, *prepared.amplitudes, *self.velocity]
         self._vectors = prepared.cached(_vectors)
         self.kinds, self.cells = np.full(n, len(self._vectors) - 1), np.zeros(n, int)
@@ -95,6 +108,7 @@ class Star:
             np.array([operators.PROFILES[p.name] for p in self.broadenings], np.int64),
             size,
             bool(self.velocity),
+            len(self.parameters),
             self._blur,
             aligned(len(rows), components.shape[1]),
             at_rest,
@@ -144,6 +158,19 @@ def expand_star(
     _shift(
         star, star.at_rest[:n_rows], vectors[: len(vectors) * derivatives], velocity, position, rows
     )
+
+
+@step
+def mix_stars(first: Array, second: Array, ratio: float) -> None:
+    """Add the second star's light to the first's model. Its own becomes the slope in `ratio`."""
+    share = np.float32(ratio / (1 + ratio))
+    for p in range(first.shape[1]):
+        difference = second[0, p] - first[0, p]
+        first[0, p] += share * difference
+        second[0, p] = difference * (np.float32(1) - share) ** 2
+    for r in range(1, len(first)):
+        scale(first[r], 1 / (1 + ratio), first[r])
+        scale(second[r], ratio / (1 + ratio), second[r])
 
 
 @step

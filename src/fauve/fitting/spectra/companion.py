@@ -1,0 +1,105 @@
+"""The quick test for a second star, and the starts of a fit of two.
+
+A pair that is close in velocity passes for one star that rotates, and a wide pair leaves a second
+set of lines in the residuals. Either way, sharp copies of the fitted star at other velocities then
+explain much of what the fit has left.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fauve.kernels.jit import Array
+from fauve.kernels.products import products
+from fauve.likelihood.covariance import error_matrix
+from fauve.models.spectrum.guessing.velocity import find_velocities
+from fauve.models.spectrum.problem import Problem
+from fauve.models.spectrum.terms.operators import VARIANCE_PER_SQUARE
+from fauve.spectra.wavelengths import SPEED_OF_LIGHT
+
+# A star is a suspect if its lines have this share more variance than the instrument's, or if a
+# template lowers chi-square this much in its residuals.
+_BROAD, _SECOND_LINES = 0.8, 8.0
+
+LEAST_FALL = 15.0
+"""In chi-square. Under one real single star in a hundred passes it."""
+
+# The errors of the models, or of the wavelengths, can pass for a copy with this share of the light.
+_SPURIOUS = 0.02
+
+_DESIGN_VALUES = 1 << 20
+
+
+class _Signs(NamedTuple):
+    """What the fit of one star to each of n spectra shows of a second.
+
+    Attributes:
+        close: the rms km/s that its broadenings amount to.
+        distant: km/s from it to the likeliest lines in its residuals.
+        score: the fall in chi-square that those give.
+    """
+
+    close: Array
+    distant: Array
+    score: Array
+
+    @classmethod
+    def of(cls, problem: Problem, parameters: Array) -> "_Signs":
+        arms, rows, broadenings = (
+            problem.arms,
+            np.arange(problem.n_rows),
+            problem.settings.broadenings,
+        )
+        variances = [VARIANCE_PER_SQUARE[broadening.name] for broadening in broadenings]
+        variance = parameters[:, problem.table.columns(broadenings)] @ variances
+        residuals = [arm.pixels.flux - problem.predict(arm, rows, parameters) for arm in arms]
+        j = problem.velocities[0]
+        low, high = (np.full(len(rows), end) for end in problem.table.limits[:, j])
+        peaks, score = find_velocities(arms, low, high, residuals)
+        return cls(np.sqrt(np.maximum(variance, 0)), peaks[:, 0] - parameters[:, j], score)
+
+
+def companion_fall(problem: Problem, parameters: Array) -> Array:
+    """Return (n,) the fall in chi-square that a companion would give, or 0 if there is no sign."""
+    signs, fall = _Signs.of(problem, parameters), np.zeros(problem.n_rows)
+    line = min(arm.prepared.width.mean() for arm in problem.arms) * SPEED_OF_LIGHT
+    close = np.where(signs.close**2 > _BROAD * line**2, signs.close, 0)
+    rows = np.flatnonzero((close > 0) | (signs.score > _SECOND_LINES))
+    n_values = problem.size * sum(arm.pixels.flux.shape[1] for arm in problem.arms)
+    size = max(_DESIGN_VALUES // n_values, 8)
+    for some in (rows[first : first + size] for first in range(0, len(rows), size)):
+        fall[some] = _fall(problem, some, parameters[some], close[some], signs.distant[some])
+    return fall
+
+
+def _fall(problem: Problem, rows: Array, parameters: Array, close: Array, distant: Array) -> Array:
+    """Return the fall in chi-square that three close copies and a distant one give."""
+    m = problem.size
+    design, sharp = problem.linearise(rows, parameters), parameters.copy()
+    sharp[:, problem.table.squared] = np.minimum(sharp[:, problem.table.squared], 0)
+    copies = np.zeros((len(rows), 4, design.shape[2]), np.float32)
+    for k, offset in enumerate((-1.5 * close, 0 * close, 1.5 * close, distant)):
+        some = np.flatnonzero((close > 0) | (k == 3))
+        moved = sharp[some]
+        moved[:, problem.velocities] += offset[some, None]
+        copies[some, k] = design[some, -1] - problem.residuals(rows[some], moved)
+    system = products(np.concatenate([design[:, :-1], copies, design[:, -1:]], axis=1))
+    # No copy can hold more than all the light, which keeps those that coincide apart.
+    precision = np.pad(problem.constraints.precision[rows], ((0, 0), (0, 4)), constant_values=1)
+    fixed = np.pad(problem.constraints.fixed[rows], ((0, 0), (0, 4)))
+    for _ in range(2):
+        inverse = error_matrix(system[:, :-1, :-1], precision, fixed)[:, m:, m:]
+        shares = np.einsum("nij,nj->ni", inverse, system[:, -1, m:-1])
+        fixed[:, -1] = shares[:, -1] < 0  # A star cannot take light away.
+    doubted = np.linalg.solve(inverse + _SPURIOUS**2 * np.eye(4), shares[:, :, None])
+    return np.sum(shares * doubted[:, :, 0], axis=1)
+
+
+def pair_starts(single: Problem, parameters: Array) -> tuple[Array, Array, Array]:
+    """Return (starts, n) offsets in km/s of two stars from the fitted one, and light ratios."""
+    close, distant, _ = _Signs.of(single, parameters)
+    ratio = np.array([[0.9], [0.3], [0.3], [0.3]]) * np.ones(single.n_rows)
+    # Two stars with these shares of the light have the centre and the spread that were fitted.
+    apart = np.array([[1], [1], [-1]]) * np.maximum(close, 1) * (1 + ratio[:3]) / np.sqrt(ratio[:3])
+    first = np.vstack([-apart * ratio[:3] / (1 + ratio[:3]), 0 * distant])
+    return first, np.vstack([first[:3] + apart, distant]), ratio
