@@ -1,9 +1,11 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import fauve
+from fauve.report import plot
 from tests import toys
 from tests.cli.test_fit import run
 
@@ -32,6 +34,18 @@ def test_a_fit_draws_its_first_star_and_keeps_an_older_picture():
     assert Path("in.png").read_bytes().startswith(b"\x89PNG")
     assert "Fitted" not in run("fit in.fits --grid g.h5 --plot in.png", 1).stderr
     assert "after the inputs" in run("fit --plot in.fits", 2).stderr
+
+
+@pytest.mark.parametrize("options", ["", "-o stars.parquet", "--join"])
+def test_any_star_is_drawn_by_its_id_or_its_file(options, monkeypatch):
+    stars, drawn = fauve.read_spectra("in.fits"), []
+    fauve.write_spectra("more.h5", replace(stars, flux=2 * stars.flux, ids=["HD 1", "HD 2/b"]))
+    monkeypatch.setattr(plot, "spectrum", lambda star, *_, **__: drawn.append(star.flux[0]))
+    command = f"fit in.fits more.h5 --grid g.h5 {options} --overwrite --star"
+    assert "Drew HD 1 in more.png" in run(f"{command} more.h5").stderr
+    assert "Drew 1 in 1.png" in run(f"{command} 1").stderr
+    np.testing.assert_array_equal(drawn, [2 * stars.flux[0], stars.flux[1]])
+    assert "check --star" in run(f"{command} Vega", 1).stderr
 
 
 def test_a_validation_is_printed_tabulated_and_drawn():

@@ -29,7 +29,8 @@ def folder(tmp_path_factory):
     folder, rng = tmp_path_factory.mktemp("survey"), np.random.default_rng(0)
     ids = [*IDS, *map(str, range(24))]
     spectra = toys.observe(rng, toys.star(toys.stars(rng, 30)), ids=ids)
-    spectra.flux[0] += 0.05 * np.sin(np.arange(501) / 3)
+    spectra.flux[: len(IDS)] += 0.05 * np.sin(np.arange(501) / 3)
+    spectra.flux[0] += 0.02 * np.sin(np.arange(501) / 3)
     fauve.write_spectra(source := folder / "<b>&in.h5", spectra)
     fauve.fit_survey(toys.grid(), source, folder / "<i>.fits")
     source.unlink()
@@ -49,7 +50,7 @@ def test_a_report_needs_neither_the_inputs_nor_the_network(folder):
     assert all(link.startswith(("data:", "#")) for link in re.findall('(?:src|href)="(.*?)"', page))
     assert fauve.Flag.POOR_FIT.advice in page
     worst = re.search("Worst fits</h2>.*?<figcaption>(.*?)<", page, re.DOTALL)[1]
-    assert html.unescape(worst).startswith(IDS[0])
+    assert html.unescape(worst).startswith(IDS[0]) and "Poor fit" in worst
 
 
 def test_a_browser_shows_users_names_as_text_and_every_picture(folder):

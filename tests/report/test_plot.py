@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 
 import fauve
 from fauve import plot
+from fauve.report.plot.spectra import fitted
 from tests import toys
 
 
@@ -39,6 +40,16 @@ def test_a_spectrum_shows_its_model_and_the_pixels_left_out(grid, rng):
     np.testing.assert_array_equal(bottom.lines[0].get_ydata(), result["pulls"][1])
     with pytest.raises(fauve.FauveError, match="keep_model"):
         plot.spectrum(spectra, replace(result, arrays={}))
+
+
+def test_a_wide_spectrum_is_shared_among_strips_that_miss_no_pixel(rng):
+    x, noise = np.geomspace(3800, 9000, 3700), rng.normal(size=3700)
+    axes = fitted(x, 1 + noise, np.ones(3700), noise, noise, strips=None, ax=Figure())
+    assert len(axes) == 6 and axes[0].get_xlim() == axes[1].get_xlim()
+    drawn = np.concatenate([labelled(top)["data"].get_xdata() for top in axes[::2]])
+    np.testing.assert_array_equal(np.unique(drawn), x)
+    narrow = np.linspace(8460, 8700, 3700)
+    assert len(fitted(narrow, noise, noise, noise, noise, strips=None, ax=Figure())) == 2
 
 
 def test_a_kiel_diagram_counts_many_stars_and_is_not_stretched_by_a_wild_one(rng):

@@ -8,10 +8,12 @@ from fauve.formats import write_spectra
 from fauve.spectra.wavelengths import SPEED_OF_LIGHT, convert_medium
 
 
-def test_the_examples_are_the_worst_fits_and_typical_ones(fitter, undisturbed):
+def test_the_examples_are_the_worst_flagged_fits_and_typical_clean_ones(fitter, undisturbed):
     attached, misfit = undisturbed.attachments, undisturbed.chi2 / undisturbed.dof
     rows, worst = attached["example_row"], attached["example_worst"] == 1
-    np.testing.assert_array_equal(rows[worst], np.argsort(-misfit)[:6])
+    ranked = np.argsort(-misfit)
+    np.testing.assert_array_equal(rows[worst], ranked[~undisturbed.clean[ranked]][:6])
+    assert worst.any() and undisturbed.clean[rows[~worst]].all()
     # They are the middle ones of a small draw, whose own median is off by chance.
     assert np.ptp(misfit[rows[~worst]]) < 2 * misfit.std()
     assert abs(np.median(misfit[rows[~worst]]) - np.median(misfit)) < misfit.std()

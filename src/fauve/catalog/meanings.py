@@ -62,7 +62,7 @@ _OF_STARS = {
     "logg_b": ("Surface gravity of the second star", "phys.gravity"),
     "rv_b": ("Radial velocity of the second star", _VELOCITY),
     "light_ratio": ("Flux of the second star over that of the first", "phot.flux;arith.ratio"),
-    "companion": ("Strength of the evidence for a second star's lines", "stat.value"),
+    "companion": ("Fall in chi-square that a second star's lines give", "stat.fit.chi2"),
     "ca_emission": ("Equivalent width of emission in the cores of Ca II", _EMISSION),
     "balmer_emission": ("Equivalent width of emission in the Balmer lines", _EMISSION),
     "veiling": ("Light without lines, as a share of the continuum", "phot.flux;arith.ratio"),

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fauve.cli.console import announcing_compilation, long_progress, say
-from fauve.cli.first_star import FirstStar, plot_option
+from fauve.cli.drawing import Drawing, plot_option, star_option
 from fauve.cli.fitting import fitting_options
 from fauve.cli.options import output_option, overwrite_option
 from fauve.cli.reading import reading_options
@@ -39,6 +39,7 @@ def _shard(_context: click.Context, _option: click.Parameter, text: str | None) 
     "The catalogue, as .fits, .vot, .parquet, .ecsv or .csv. Without it, the table is printed."
 )
 @plot_option
+@star_option
 @overwrite_option
 @fitting_options()
 @reading_options
@@ -49,6 +50,7 @@ def fit(
     inputs: tuple[str, ...],
     output: Path | None,
     picture: str | None,
+    star: str | None,
     fitting: dict[str, Any],
     reading: dict[str, Any],
     **running: Any,
@@ -68,7 +70,8 @@ def fit(
     from fauve.survey.run import fit_survey
     from fauve.survey.side_file import side_file
 
-    star = None if picture is None else FirstStar(inputs, picture, running["overwrite"])
+    draws = picture is not None or star is not None
+    drawing = Drawing(inputs, star, picture, running["overwrite"]) if draws else None
     try:
         with announcing_compilation(), long_progress("Fitting") as progress:
             fitter = Fitter(**fitting)
@@ -84,8 +87,10 @@ def fit(
     if output is not None:
         has_side = keeps and side_file(output).exists()
         say(f"Wrote {output}" + (f" and {side_file(output)}" if has_side else ""))
-    if star is not None:
-        star.draw(fitter, {f.path for f in summary.failures}, running["join"], **reading)
+    if drawing and (catalog := output or summary.result):
+        drawing.draw(
+            fitter, catalog, {f.path for f in summary.failures}, running["join"], **reading
+        )
     if summary.failures:
         raise click.exceptions.Exit(SOME_UNREADABLE)
 

@@ -116,7 +116,7 @@ def _stack(result: Result) -> Parts:
             f"The mean of {n:,} spectra drawn at random, at rest and weighted by their S/N. Noise "
             "averages away, so a feature that remains is a fault of the models or the instrument."
         )
-        yield Picture.of(plot.stack, result, caption=caption)
+        yield Picture.of(plot.stack, result, strips=None, caption=caption)
 
 
 def _examples(result: Result, worst: bool) -> Parts:
@@ -129,16 +129,19 @@ def _examples(result: Result, worst: bool) -> Parts:
         pairs = zip([*result.names, "chi2/dof"], cells, strict=True)
         facts = [f"{head} = {cell}".replace(" ", "\N{NO-BREAK SPACE}") for head, cell in pairs]
         where = f" in {result.source['file'][row]}" if "file" in result.source else ""
-        caption = f"{name}{where}: {', '.join(facts)}." + (f" Flags: {flags}." if flags else "")
+        caption = f"{name}{where}: {', '.join(facts)}."
+        caption += f" Flagged: {flags}. {Flag(int(result.flags[row])).advice}" if flags else ""
         arrays = {name: kept[f"example_{name}"][i] for name in _EXAMPLE}
-        yield Picture.of(fitted, **arrays, height=2.7, caption=caption)
+        yield Picture.of(fitted, **arrays, height=2.7, strips=None, caption=caption)
 
 
 def _rows(result: Result) -> Parts:
     rows = np.arange(len(result))
     if len(result) > _LISTED_ROWS:
-        yield f"The {_WORST_ROWS} with the highest chi-square for each degree of freedom."
-        rows = np.argsort(-reduced_chi2(result), kind="stable")[:_WORST_ROWS]
+        rows = rows if result.clean.all() else rows[~result.clean]
+        rows = rows[np.argsort(-reduced_chi2(result)[rows], kind="stable")[:_WORST_ROWS]]
+        which = "rows" if result.clean.all() else "flagged rows"
+        yield f"The {which} with the highest chi-square for each degree of freedom."
     if len(rows):
         heading, *cells = result.select(rows).cells(len(rows))
         if "id" not in result.source:

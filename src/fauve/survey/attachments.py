@@ -15,7 +15,7 @@ from fauve.grid import Grid
 from fauve.kernels.jit import Array
 from fauve.models.spectrum.preparing.unstated import fill_unstated
 from fauve.survey.batching import batches
-from fauve.survey.sample import N_DRAWN, N_WORST, Sample, lowest
+from fauve.survey.sample import N_DRAWN, N_WORST, Sample, lowest, worst_of
 
 N_TYPICAL = 6
 
@@ -41,8 +41,7 @@ def attachments(
         return {}
     stars = _refit(fitter, sample)
     drawn = lowest(candidates, candidates["random"], n_drawn)
-    worst = lowest(candidates, -candidates["misfit"], N_WORST)
-    others = np.setdiff1d(drawn, worst)
+    worst, others = worst_of(candidates), drawn[~candidates["flagged"][drawn]]
     distance = np.abs(candidates["misfit"][others] - np.median(candidates["misfit"][drawn]))
     shown = np.concatenate([worst, others[lowest(candidates[others], distance, N_TYPICAL)]])
     examples = {name: _padded([_cut(stars[i], name) for i in shown]) for name in _SHOWN}
@@ -134,8 +133,8 @@ def combine(shards: Sequence[tuple[int, Mapping[str, Array]]]) -> dict[str, Arra
         name: np.concatenate([arrays[f"example_{name}"] for arrays in moved])
         for name in ("row", "misfit", "worst")
     }
-    worst = np.argsort(-facts["misfit"], kind="stable")[:N_WORST]
-    typical = np.setdiff1d(np.flatnonzero(facts["worst"] == 0), worst)
+    flagged, typical = np.flatnonzero(facts["worst"]), np.flatnonzero(facts["worst"] == 0)
+    worst = flagged[np.argsort(-facts["misfit"][flagged], kind="stable")[:N_WORST]]
     shown = np.concatenate([worst, typical[:: max(len(typical) // N_TYPICAL, 1)][:N_TYPICAL]])
     examples = {name: column[shown] for name, column in facts.items()}
     examples["worst"] = np.isin(shown, worst).astype(np.uint8)

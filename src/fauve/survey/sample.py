@@ -1,4 +1,4 @@
-"""The few spectra that a run keeps for its report: the worst fits, and a fair draw from all.
+"""The few spectra that a run keeps for its report: the worst flagged fits, and a fair draw.
 
 Whether a spectrum is kept follows from its own fit, so the order of the work does not matter.
 """
@@ -18,8 +18,10 @@ from fauve.spectra import Spectra
 
 N_DRAWN, N_WORST = 128, 6
 
-CANDIDATE = np.dtype([("task", "i8"), ("row", "i8"), ("random", "f8"), ("misfit", "f8")])
-"""Where a spectrum is, its random number, and its reduced chi-square."""
+CANDIDATE = np.dtype(
+    [("task", "i8"), ("row", "i8"), ("random", "f8"), ("misfit", "f8"), ("flagged", "?")]
+)
+"""Where a spectrum is, its random number, its reduced chi-square, and whether it has a flag."""
 
 _ARRAYS = [field.name for field in fields(Spectra) if field.name not in ("columns", "notes")]
 
@@ -32,11 +34,12 @@ class Cutoff(NamedTuple):
 
     @staticmethod
     def set_by(candidates: Array) -> Cutoff:
-        numbers, misfits = candidates["random"], -candidates["misfit"]
+        numbers, misfits = candidates["random"], -candidates["misfit"][candidates["flagged"]]
         return Cutoff(_nth_least(numbers, N_DRAWN), -_nth_least(misfits, N_WORST))
 
     def passed(self, candidates: Array) -> Array:
-        return (candidates["random"] <= self.random) | (candidates["misfit"] >= self.misfit)
+        is_bad = candidates["flagged"] & (candidates["misfit"] >= self.misfit)
+        return is_bad | (candidates["random"] <= self.random)
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,7 @@ class Sample:
             result.chi2[fitted], spectra.columns["index"][fitted]
         )
         candidates["misfit"] = result.chi2[fitted] / result.dof[fitted]
+        candidates["flagged"] = ~result.clean[fitted]
         kept = np.flatnonzero(cutoff.passed(candidates))
         kept = kept[_best(candidates[kept], N_DRAWN)]
         return Sample(((candidates[kept], spectra[fitted[kept]]),) if len(kept) else ())
@@ -132,8 +136,14 @@ def lowest(candidates: Array, key: Array, n: int) -> Array:
     return np.lexsort((candidates["row"], candidates["task"], key))[:n]
 
 
+def worst_of(candidates: Array) -> Array:
+    """Return the places of the flagged fits that have the highest reduced chi-square."""
+    flagged = np.flatnonzero(candidates["flagged"])
+    return flagged[lowest(candidates[flagged], -candidates["misfit"][flagged], N_WORST)]
+
+
 def _best(candidates: Array, n_drawn: int) -> Array:
     kept = np.zeros(len(candidates), bool)
     kept[lowest(candidates, candidates["random"], n_drawn)] = True
-    kept[lowest(candidates, -candidates["misfit"], N_WORST)] = True
+    kept[worst_of(candidates)] = True
     return kept
