@@ -17,6 +17,7 @@ from .formats import read_spectra as read_spectra
 from .formats import read_table as read_table
 from .formats import write_grid as write_grid
 from .formats import write_spectra as write_spectra
+from .formats.responses import add_responses as add_responses
 from .grid import Grid as Grid
 from .imaging.sources import fit_sources as fit_sources
 from .likelihood.simulation import bootstrap as bootstrap

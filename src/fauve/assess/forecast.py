@@ -28,7 +28,17 @@ from fauve.wording import Cells, aligned, number, percent, with_unit
 HIGHEST_SNR = 3000.0
 
 _LADDER = np.geomspace(1, HIGHEST_SNR, 64)
-_SETTINGS = ("continuum", "rv", "vsini", "broadening", "exclude", "fixed", "priors", "threads")
+_SETTINGS = (
+    "continuum",
+    "rv",
+    "vsini",
+    "broadening",
+    "exclude",
+    "fixed",
+    "priors",
+    "threads",
+    "elements",
+)
 _SUN = {"teff": 5772.0, "logg": 4.44, "mh": 0.0, "feh": 0.0, "alpha": 0.0}
 
 # The bands that are named are this share of the pixels wide: about one strong line.
@@ -62,9 +72,15 @@ class Forecast:
 
     @property
     def errors(self) -> dict[str, float]:
-        """The error that the catalogue will give for each parameter that is not fixed."""
+        """The error that the catalogue will give for each parameter that it will measure."""
         each = zip(self.expected.names, self.expected.errors[0].tolist(), strict=True)
-        return {name: error for name, error in each if error and name != "scale"}
+        return {name: error for name, error in each if error > 0 and name != "scale"}
+
+    @property
+    def unmeasured(self) -> list[str]:
+        """The elements that this S/N does not measure. `snr_for` says what would."""
+        each = zip(self.expected.names, self.expected.errors[0], strict=True)
+        return [name for name, error in each if np.isnan(error)]
 
     @property
     def noise_errors(self) -> dict[str, float]:
@@ -100,7 +116,7 @@ class Forecast:
         return found
 
     def _column(self, name: str) -> int:
-        if name not in self.errors:
+        if name not in self.errors and name not in self.unmeasured:
             raise FauveError(f"{name!r} is not fitted; choose from {', '.join(self.errors)}")
         return self.expected.names.index(name)
 
@@ -129,7 +145,10 @@ class Forecast:
         no_floor = "These errors are from noise alone. Real stars add the errors of the models."
         flags = Flag(int(self.expected.flags[0]))
         bands = "The best bands are the wavelengths with the largest shares in each measurement."
-        return [f"{bands} {floor if self.has_floor else no_floor}"] + [
+        lacking = [f"Not measured at this S/N: {', '.join(self.unmeasured)}."] * bool(
+            self.unmeasured
+        )
+        return [*lacking, f"{bands} {floor if self.has_floor else no_floor}"] + [
             f"Expect the flag '{flag.words}'. {flag.advice}" for flag in flags
         ]
 
@@ -158,9 +177,9 @@ def forecast(
         like: a spectrum, or its path, whose instrument to copy. By default that of `simulate`.
         pixels: the number across the usual instrument's whole range.
         window: the (lowest, highest) Angstrom to keep.
-        settings: `continuum`, `rv`, `vsini`, `broadening`, `exclude`, `fixed`, `priors` and
-            `threads`, as for `Fitter`. Options of `read_spectra`, such as `resolution` and
-            `correlation`, change the instrument.
+        settings: `continuum`, `rv`, `vsini`, `broadening`, `elements`, `exclude`, `fixed`,
+            `priors` and `threads`, as for `Fitter`. Options of `read_spectra`, such as `resolution`
+            and `correlation`, change the instrument.
     """
     reading = take_reading(settings)
     if unknown := set(settings) - set(_SETTINGS):

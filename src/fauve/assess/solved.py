@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fauve.fitting.spectra.elements import ElementFit
 from fauve.fitting.spectra.fitter import Fitter
 from fauve.fitting.spectra.maximum import maximum_likelihood
 from fauve.fitting.spectra.settings import Settings
@@ -19,14 +20,21 @@ class Solved:
 
     def __init__(self, fitter: Fitter, star: Spectra) -> None:
         self.problem = fitter.problem(star)
-        self.parameters = maximum_likelihood(self.problem, refine_seeds, Settings()).parameters
+        found = maximum_likelihood(self.problem, refine_seeds, Settings())
+        self._places = np.arange(self.problem.n_reported)
+        if fitter.elements:
+            fit = ElementFit(
+                self.problem, found, Settings(), fitter.elements, fitter.constraints(star)
+            )
+            self.problem, found, self._places = fit.problem, fit.estimate, fit.places
+        self.parameters = found.parameters
 
     def influence(self) -> tuple[Array, Array]:
         """Return the wavelengths in use, and (r, pixels) how far a sigma in each moves the fit."""
         problem, constraints = self.problem, self.problem.constraints
         curvature = problem.normal_equations(_ONLY_ROW, self.parameters)[:, :-1, :-1]
         inverse = error_matrix(curvature, constraints.precision, constraints.fixed)[0]
-        inverse = np.nan_to_num(inverse[: problem.n_reported], posinf=0)
+        inverse = np.nan_to_num(inverse[self._places], posinf=0) * (self._places >= 0)[:, None]
         jacobian = problem.linearise(_ONLY_ROW, self.parameters)[0, :-1]
         used = np.concatenate([arm.noise.weight[0] > 0 for arm in problem.arms])
         wavelength = np.concatenate(
@@ -36,11 +44,13 @@ class Solved:
 
     def limits(self) -> Array:
         """Return the (2, r) lowest and highest values that the reported parameters may take."""
-        return self.problem.table.to_reported(np.vstack(self.problem.constraints[:2]))
+        return self.problem.table.to_reported(np.vstack(self.problem.constraints[:2]))[
+            :, self._places
+        ]
 
     def profile(self, columns: list[int], points: Array) -> Array:
         """Return the least chi-square with some reported parameters held at each of n points."""
-        rows = _ONLY_ROW.repeat(len(points))
+        rows, columns = _ONLY_ROW.repeat(len(points)), self._places[columns].tolist()
         start, constraints = self.parameters[rows], self.problem.constraints.select(rows)
         held = np.zeros_like(start)
         held[:, columns] = points

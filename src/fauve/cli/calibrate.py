@@ -18,6 +18,7 @@ _UNUSED = (
         "method",
         "start",
         "emission",
+        "elements",
         "binary",
         "vsini",
         "broadening",

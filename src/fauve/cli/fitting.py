@@ -44,6 +44,12 @@ def _method(_context: click.Context, _option: click.Parameter, text: str | None)
     return kinds[name](**settings)
 
 
+def _elements(_context: click.Context, _option: click.Parameter, text: str | None) -> Any:
+    if text and not all(word.strip().removesuffix("_fe").isalpha() for word in text.split(",")):
+        raise click.BadParameter("list some, as in Mg,Ca, or put --elements after the inputs")
+    return True if text in ("", "all") else text and text.split(",")
+
+
 _FLAG = {"is_flag": True}
 
 # Each setting's option, help and further arguments. The defaults are those of `Fitter` itself.
@@ -90,6 +96,11 @@ _OPTIONS: dict[str, tuple[str, str, dict[str, Any]]] = {
         {},
     ),
     "binary": ("--binary", "Fit two stars of one composition.", _FLAG),
+    "elements": (
+        "--elements",
+        "Also fit the abundances of all the grid's elements, or report only those listed.",
+        {"is_flag": False, "flag_value": "", "callback": _elements, "metavar": "[Mg,Ca,...]"},
+    ),
     "robust": ("--robust/--no-robust", "Reject outlying pixels. [default: yes]", {}),
     "exclude": (
         "--exclude",

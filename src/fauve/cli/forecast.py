@@ -73,7 +73,8 @@ def _need(found: Forecast, name: str, error: float) -> str:
     snr, lowest, highest = found.snr_for(name, error), *found.snrs[[0, -1]]
     if snr == inf:
         least = number(found.ladder[f"{name}_error"][-1])
-        answer = f"is out of reach: at S/N {highest:g} the error is still {least}."
+        still = "it is still not measured" if least == "-" else f"the error is still {least}"
+        answer = f"is out of reach: at S/N {highest:g} {still}."
     else:
         answer = f"needs S/N {number(snr)}{' or less' if snr <= lowest else ''}."
     if found.has_floor and (from_noise := found.snr_for(name, error, noise_only=True)) < snr:

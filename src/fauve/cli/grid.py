@@ -96,6 +96,26 @@ def convert(source: str, output: Path, overwrite: bool) -> None:
     _write(read_grid(source), output, overwrite)
 
 
+@grid.command()
+@click.argument("source", metavar="GRID")
+@click.argument("responses")
+@_output
+@overwrite_option
+def responses(source: str, responses: str, output: Path, overwrite: bool) -> None:
+    """Give a grid the responses to single elements that `fauve fit --elements` needs.
+
+    RESPONSES is a grid that has some, such as optical; an .npz file of differences; or a grid from
+    `fauve grid build` with parameters such as mg_fe, which move one at a time.
+    """
+    from fauve.catalog import check_output
+    from fauve.formats.responses import add_responses
+
+    if output.suffix.lower() not in (".h5", ".hdf5"):
+        raise click.UsageError("only fauve's own file holds responses; name the output NAME.h5")
+    check_output(output, overwrite=overwrite)
+    _write(add_responses(source, responses), output, overwrite)
+
+
 def _write(models: Grid, output: Path, overwrite: bool) -> None:
     from fauve.formats import write_grid
 
@@ -131,6 +151,8 @@ def _facts(models: Grid) -> Iterator[tuple[str, str]]:
     factors = models.factors
     yield "Compression", f"{len(factors.components)} components, rms error {factors.error:.1e}"
     yield "Calibration", "to reference stars" if models.calibration else "none"
+    if models.responses:
+        yield "Responses", ", ".join(models.responses.elements)
     yield "Digest", models.digest
 
 

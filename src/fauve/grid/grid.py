@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -23,6 +23,7 @@ from fauve.spectra.wavelengths import as_floats, check_medium, in_angstrom, line
 
 if TYPE_CHECKING:
     from fauve.grid.calibration import Calibration
+    from fauve.grid.responses import Responses
 
 MOST_PARAMETERS = 25
 
@@ -75,6 +76,7 @@ class Grid:
         self.tolerance, self.description = float(tolerance), description
         self.medium = check_medium(medium)
         self.calibration: Calibration | None = None
+        self._responses: Callable[[], Responses] | Responses | None = None
         if not isinstance(flux, Factors):
             flux = _compress(flux, len(nodes), tolerance, plain_vectors=wavelength is None)
         order = self._set_pixels(wavelength, resolution, fwhm, flux.components.shape[1])
@@ -216,9 +218,20 @@ class Grid:
         grid.__dict__.pop("digest", None)
         return grid
 
+    @property
+    def responses(self) -> Responses | None:
+        """How the models change with single elements. A bundled grid's are read at first use."""
+        return self._responses() if callable(self._responses) else self._responses
+
+    def with_responses(self, responses: Callable[[], Responses] | Responses | None) -> Grid:
+        """Return the same models with these responses, which must be in their units of flux."""
+        grid = copy.copy(self)
+        grid._responses = responses
+        return grid
+
     @cached_property
     def digest(self) -> str:
-        """A fingerprint of everything in the grid that affects a fit."""
+        """A fingerprint of everything in the grid that affects a fit without elements."""
         factors = self.factors
         contents = [self.parameters, factors.coefficients, factors.components, factors.scale]
         contents += [self.wavelength, self.resolution, self.fwhm]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from functools import cache, partial
 from importlib import resources
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ from fauve.grid.compression import Factors
 
 if TYPE_CHECKING:
     from fauve.grid.grid import Grid
+    from fauve.grid.responses import Responses
 
 FORMAT = "fauve grid"
 VERSION = 2
@@ -23,6 +25,7 @@ BUNDLED = ("rvs", "rvs-raw")
 _FACTORS = ("coefficients", "components", "scale")
 _OPTIONAL = ("wavelength", "resolution", "fwhm")
 _SETTINGS = ("names", "units", "medium", "tolerance", "description")
+_OF_RESPONSES = ("elements", "names", "medium", "calibration")
 
 
 def write_grid(grid: Grid, path: str | PathLike[str], *, overwrite: bool) -> None:
@@ -41,6 +44,16 @@ def write_grid(grid: Grid, path: str | PathLike[str], *, overwrite: bool) -> Non
             file.attrs["calibration"] = json.dumps(grid.calibration.record)
         for name, array in arrays.items():
             file.create_dataset(name, data=array, fletcher32=getattr(array, "size", 0) > 1)
+        if grid.responses is not None:
+            store_responses(grid.responses, file)
+
+
+def store_responses(responses: Responses, file: Any) -> None:
+    """Add responses to an open HDF5 file."""
+    group = file.create_group("responses")
+    group.attrs["settings"] = json.dumps({name: getattr(responses, name) for name in _OF_RESPONSES})
+    for name, array in responses.arrays().items():
+        group.create_dataset(name, data=array, fletcher32=True, shuffle=True, compression="gzip")
 
 
 def load_grid(path: str | PathLike[str]) -> Grid:
@@ -59,8 +72,27 @@ def load_grid(path: str | PathLike[str]) -> Grid:
 def load_bundled(name: str) -> Grid:
     """Read one of `BUNDLED`."""
     with resources.as_file(resources.files("fauve.grid") / "data" / "rvs.h5") as path:
-        grid = load_grid(path)
+        grid = load_grid(path).with_responses(
+            partial(_bundled_responses, name.removesuffix("-raw"))
+        )
     return grid.with_calibration(None) if name == "rvs-raw" else grid
+
+
+@cache
+def _bundled_responses(name: str) -> Responses:
+    """They have a file of their own, so that a fit without elements never reads them."""
+    import h5py
+
+    source = resources.files("fauve.grid") / "data" / f"{name}-responses.h5"
+    with resources.as_file(source) as path, h5py.File(path, "r") as file:
+        return _read_responses(file["responses"])
+
+
+def _read_responses(group: Any) -> Responses:
+    from fauve.grid.responses import Responses
+
+    found = json.loads(group.attrs["settings"]) | {name: _array(a) for name, a in group.items()}
+    return Responses(**found | {name: tuple(found[name]) for name in ("elements", "names")})
 
 
 def _read(file: Any) -> Grid:
@@ -75,6 +107,8 @@ def _read(file: Any) -> Grid:
     optional = {name: _array(file[name]) for name in _OPTIONAL if name in file}
     settings = json.loads(file.attrs["settings"])
     grid = Grid(_array(file["parameters"]), factors, **optional, **settings)
+    if "responses" in file:
+        grid = grid.with_responses(_read_responses(file["responses"]))
     if "calibration" not in file:
         return grid
     from fauve.grid.calibration import Calibration

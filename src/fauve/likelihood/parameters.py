@@ -21,6 +21,7 @@ class Parameter:
             A negative bound lets the square go negative, and the width is then reported as 0.
         reported: whether the result has a column for it. The rest are marginalised.
         index: for one of the rest, whether the result still says what the data alone make of it.
+        flagged: whether its row is flagged if it is on a bound or unconstrained.
     """
 
     name: str
@@ -30,6 +31,7 @@ class Parameter:
     transform: Literal["square"] | None = None
     reported: bool = True
     index: bool = False
+    flagged: bool = True
 
 
 class ParameterTable:

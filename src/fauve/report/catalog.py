@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from fauve.assess.validate import Validation
+from fauve.fitting.spectra.elements import STATUSES
 from fauve.kernels.jit import Array
 from fauve.report import plot
 from fauve.report.page import Page, Parts, Picture, Section, Table
 from fauve.report.plot.canvas import plane
-from fauve.report.plot.catalog import MOST_POINTS, reduced_chi2
+from fauve.report.plot.catalog import MOST_POINTS, element_names, reduced_chi2
 from fauve.report.plot.spectra import fitted
 from fauve.result import Flag, Result
 from fauve.wording import number, percent, with_unit
@@ -26,6 +27,7 @@ def catalog_page(result: Result) -> Page:
     sections = {
         "Kiel diagram" if is_kiel else "Overview": _overview(result),
         "Parameters": _parameters(result),
+        "Elements": _elements(result),
         "Against the truth": _truth(result),
         "Flags": flag_parts(result),
         "Stacked residuals": _stack(result),
@@ -85,6 +87,19 @@ def _parameters(result: Result) -> Parts:
     if "snr" in result.columns:
         caption = "The median error against S/N, in a band that holds 68% of the rows."
         yield Picture.of(plot.errors, result, caption=caption)
+
+
+def _elements(result: Result) -> Parts:
+    if not (names := element_names(result)) or not len(result):
+        return
+    cells = [["share of rows", *STATUSES]]
+    for name in names:
+        status = result.columns[f"{name}_status"]
+        cells.append([name, *(percent(np.mean(status == word)) for word in STATUSES)])
+    yield Table(cells)
+    if any(np.isfinite(result[name][result.clean]).any() for name in names):
+        caption = "The clean rows that measure each element. Grey triangles are upper limits."
+        yield Picture.of(plot.abundances, result, caption=caption)
 
 
 def _truth(result: Result) -> Parts:

@@ -170,7 +170,8 @@ def _noiseless(fitter: Fitter, spectra: Spectra, result: Result) -> Result:
     for j, name in enumerate(result.names):
         known = np.asarray(spectra.columns.get(f"true_{name}", np.nan), float)
         truth[:, j] = np.where(np.isfinite(known), known, truth[:, j])
-    d, usable = len(fitter.grid.names), np.isfinite(truth).all(axis=1)
+    d, r = len(fitter.grid.names), len(result.names) - len(fitter.elements)
+    usable = np.isfinite(truth[:, :r]).all(axis=1)
     truth[:, :d] = truth[:, :d].clip(*fitter.grid.bounds)  # Projections may overshoot.
     nothing = dict(zip(fitter.grid.names, fitter.grid.parameters[0], strict=True))
     truth[~usable] = [nothing.get(name.removesuffix("_b"), 0) for name in result.names]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fauve.fitting.spectra.companion import pair_starts
+from fauve.fitting.spectra.elements import ElementFit
 from fauve.fitting.spectra.estimate import Estimate, Method, best_of_each
 from fauve.fitting.spectra.indices import Indices
 from fauve.fitting.spectra.maximum import search_from
@@ -31,13 +32,14 @@ class BlockFitter:
     problems: Problems
     method: Method
     settings: Settings
+    elements: tuple[str, ...]
 
     def __call__(self, spectra: Spectra, given: Constraints) -> Iterator[tuple[Array, Result]]:
         """Yield the results of some rows at a time. Rows that miss the grid are in none."""
         for rows, problem in self._problems(spectra, given, self.settings):
             estimate = self._solve(spectra, rows, problem)
             lifted = Indices.of(problem, estimate).rejecting(problem)
-            result, again = rows_of(problem, estimate, self.settings), lifted.any(axis=1)
+            result, again = self._rows(problem, estimate, given.select(rows)), lifted.any(axis=1)
             if not again.any():
                 yield rows, result
                 continue
@@ -45,7 +47,12 @@ class BlockFitter:
             rows, precision = rows[again], np.where(lifted[again], _LIFTED**-2, 1)
             ((_, problem),) = self._problems(spectra[rows], given.select(rows), self.settings)
             problem.constraints.precision[:, problem.table.indices] *= precision
-            yield rows, rows_of(problem, self._solve(spectra, rows, problem), self.settings)
+            yield rows, self._rows(problem, self._solve(spectra, rows, problem), given.select(rows))
+
+    def _rows(self, problem: Problem, estimate: Estimate, given: Constraints) -> Result:
+        if self.elements:
+            return ElementFit(problem, estimate, self.settings, self.elements, given).rows()
+        return rows_of(problem, estimate, self.settings)
 
     def _problems(
         self, spectra: Spectra, given: Constraints, settings: Settings

@@ -110,11 +110,12 @@ def diagnose(problem: Problem, estimate: Estimate) -> Diagnosis:
     too_few = (count < min(_FEW_PIXELS, problem.grid.n_pixels / 4)) | (
         ~known & (dof < _FEW_RESIDUALS)
     )
+    flagged = np.array([p.flagged for p in table.parameters[:r]])
     raised = {
-        Flag.AT_EDGE: (at_edge[:, :r] | held_outside).any(axis=1),
+        Flag.AT_EDGE: ((at_edge[:, :r] | held_outside) & flagged).any(axis=1),
         Flag.IN_HOLE: problem.grid.layout.in_hole(points),
         Flag.TOO_FEW_PIXELS: too_few,
-        Flag.UNCONSTRAINED: vague.any(axis=1),
+        Flag.UNCONSTRAINED: (vague & flagged).any(axis=1),
     }
     flags = estimate.flags | _bits(raised)
     flags = np.where(failed, np.where(dof < 1, Flag.TOO_FEW_PIXELS, Flag.NOT_CONVERGED), flags)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from copy import copy
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -13,6 +14,7 @@ from fauve.errors import FauveError, NoOverlapError
 from fauve.fitting.spectra.auto import AUTO, CHOICES, GridSource, choose, grid_for, is_auto
 from fauve.fitting.spectra.block import BlockFitter
 from fauve.fitting.spectra.constraints import UserConstraints
+from fauve.fitting.spectra.elements import choose_elements
 from fauve.fitting.spectra.indices import EMISSION_NAMES
 from fauve.fitting.spectra.methods import choose_method
 from fauve.fitting.spectra.prediction import predict
@@ -23,6 +25,7 @@ from fauve.kernels.jit import Array
 from fauve.kernels.parallel import count_threads, map_blocks, one_blas_thread, split
 from fauve.likelihood.model import Constraints
 from fauve.likelihood.parameters import ParameterTable
+from fauve.models.spectrum.elements import ratio
 from fauve.models.spectrum.preparing.unstated import fill_unstated
 from fauve.models.spectrum.problem import Problem
 from fauve.models.spectrum.problems import Problems
@@ -58,6 +61,8 @@ class Fitter:
             subtracted sky, wherever a star's velocity is fitted.
         binary: fit two stars of one composition, which adds `teff_b`, `logg_b`, `rv_b` and
             `light_ratio`.
+        elements: True, or some such as ["Mg", "Ca"], to add their ratios to iron, as `mg_fe`.
+            Each is NaN where it is not measured, and has the columns `_status` and `_limit`.
         robust: reject outlying pixels.
         exclude: (low, high) ranges of observed Angstrom to leave out, or "telluric", or a list.
         terms: a list of `Term`s to add to the model.
@@ -78,24 +83,28 @@ class Fitter:
     """
 
     def __init__(self, grid: GridSource = AUTO, **settings: Any) -> None:
+        self.grid, self._is_auto = grid_for(grid), is_auto(grid)
+        self._problems = {0: Problems(self.grid)}
+        self._configure(settings)
+
+    def _configure(self, settings: dict[str, Any]) -> None:
         if unknown := settings.keys() - Settings.__dataclass_fields__.keys():
             raise FauveError(
                 f"there is no setting {min(unknown)!r}; see help(fauve.Fitter), and give any "
                 "options for reading to read_spectra"
             )
-        self.grid, self._is_auto = grid_for(grid), is_auto(grid)
         self.settings = Settings(**settings).suited_to(self.grid)
         self.threads = count_threads(self.settings.threads)
         self._constraints = UserConstraints(self.settings)
         if self._constraints.index is not None:
             self.settings = replace(self.settings, per_star=self._constraints.index.table)
         self._method = choose_method(self.grid.names, self.settings)
-        self._problems = {0: Problems(self.grid)}
+        self.elements = choose_elements(self.settings.elements, self.grid, self._is_auto)
 
     def replace(self, **changes: Any) -> Fitter:
         """Return a fitter with some settings changed, which shares what has been prepared."""
-        fitter = Fitter(self.grid, **self.settings.keywords() | changes)
-        fitter._problems, fitter._is_auto = self._problems, self._is_auto
+        fitter = copy(self)
+        fitter._configure(self.settings.keywords() | changes)
         return fitter
 
     def names(self, n_arms: int = 1) -> tuple[str, ...]:
@@ -115,7 +124,9 @@ class Fitter:
         return self._problems[choice]
 
     def _table(self, emulator: Emulator, n_arms: int) -> ParameterTable:
-        return ParameterTable(self.settings.reported(emulator.labels, n_arms))
+        return ParameterTable(
+            [*self.settings.reported(emulator.labels, n_arms), *map(ratio, self.elements)]
+        )
 
     def fit(
         self, spectra: Any, *, unmatched: Literal["raise", "warn", "ignore"] = "warn"
@@ -157,6 +168,7 @@ class Fitter:
             for suffix in ("", "_error")
             if name in result.columns
         }
+        units |= {f"{ratio(element).name}_limit": "dex" for element in self.elements}
         columns = {**result.columns, **matched}
         return replace(result, source=source, units=units, columns=columns, meta=self.meta())
 
@@ -164,7 +176,7 @@ class Fitter:
         self, spectra: Spectra, chosen: Array, choice: int, given: Constraints
     ) -> list[tuple[Array, Result]]:
         """Fit some rows with one grid. Return the results for each block and instrument."""
-        fit_block = BlockFitter(self._problems[choice], self._method, self.settings)
+        fit_block = BlockFitter(self._problems[choice], self._method, self.settings, self.elements)
 
         def work(block: slice) -> list[tuple[Array, Result]]:
             some, parts = block if len(chosen) == len(spectra) else chosen[block], []
@@ -182,11 +194,15 @@ class Fitter:
             found = map_blocks(work, split(len(chosen), size, self.threads), self.threads)
             return [part for parts in found for part in parts]
 
+    def constraints(self, spectra: Spectra) -> Constraints:
+        """Return the fixed values, bounds and priors that the settings give these spectra."""
+        emulator = self._most_suited(spectra).emulator(spectra.medium)
+        return self._constraints.of(spectra, self._table(emulator, len(spectra.arms)))[0]
+
     def problem(self, spectra: Spectra) -> Problem:
-        """Return the least-squares problem that `fit` solves, for spectra of one instrument."""
+        """Return the least-squares problem that `fit` solves first, for one instrument."""
         spectra, problems = fill_unstated(spectra, self.grid), self._most_suited(spectra)
-        emulator = problems.emulator(spectra.medium)
-        given, _ = self._constraints.of(spectra, self._table(emulator, len(spectra.arms)))
+        emulator, given = problems.emulator(spectra.medium), self.constraints(spectra)
         for rows, problem in problems.of(spectra, emulator, self.settings, given):
             if len(rows) < len(spectra):
                 raise FauveError(
@@ -199,8 +215,8 @@ class Fitter:
         """Return the (n, pixels) models at n points, as the instrument of `like` would see them.
 
         `points` is an (n, d) array of the grid's parameters, a `Result`, or a mapping of names to
-        values, which may include `rv`, `vsini` and `broadening`. There is no continuum, and pixels
-        that the grid does not reach are NaN.
+        values, which may include `rv`, `vsini`, `broadening` and `mg_fe`. There is no continuum,
+        and pixels that the grid does not reach are NaN.
         """
         return predict(self._most_suited(like), self.settings, points, like)
 
@@ -211,7 +227,10 @@ class Fitter:
     def meta(self) -> dict[str, Any]:
         """Return what a catalogue records of the grid and the settings."""
         settings = {k: describe(v) for k, v in self.settings.keywords().items() if k != "threads"}
-        return {"grid": AUTO if self._is_auto else self.grid.digest, "settings": settings}
+        meta = {"grid": AUTO if self._is_auto else self.grid.digest, "settings": settings}
+        if self.elements and self.grid.responses and not self._is_auto:
+            meta["responses"] = self.grid.responses.digest
+        return meta
 
     def missed(self, spectra: Spectra) -> Array:
         """Tell which spectra have wavelengths, but none within the grid's."""

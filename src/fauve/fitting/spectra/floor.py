@@ -40,7 +40,10 @@ def with_floor(
     tests = int(Misfit.RIPPLES) * rippled + int(Misfit.STRANGENESS) * own.strange
     share = np.mean([arm.noise.share for arm in arms], axis=0)
     errors = np.sqrt(np.abs(np.diagonal(noise, axis1=1, axis2=2)) * share[:, None])
-    columns = {f"{name}_noise_error": errors[:, j] for j, name in enumerate(problem.grid.names)}
+    names = enumerate(problem.table.names)
+    columns = {
+        f"{n}_noise_error": errors[:, j] for j, n in names if j < labels.stop or n.endswith("_fe")
+    }
     return (
         covariance + floor,
         int(Flag.OUTSIDE_CALIBRATION) * own.outside,

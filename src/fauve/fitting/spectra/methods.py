@@ -1,6 +1,7 @@
 """Choose the method and the first guess that a `Fitter`'s settings name."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from fauve.errors import FauveError
@@ -23,7 +24,16 @@ _PROJECTIONS: dict[str, Estimator] = {
     "nearest": Nearest(),
 }
 
-_ONLY_FOR_ML = ("optimiser", "starts", "steps", "keep_path", "errors", "profile", "binary")
+_ONLY_FOR_ML = (
+    "optimiser",
+    "starts",
+    "steps",
+    "keep_path",
+    "errors",
+    "profile",
+    "binary",
+    "elements",
+)
 
 
 def choose_method(labels: Sequence[str], settings: Settings) -> Method:
@@ -32,6 +42,8 @@ def choose_method(labels: Sequence[str], settings: Settings) -> Method:
     if method is None:
         check_optimiser(settings.optimiser, settings.starts, settings.steps)
         check_choice("errors", settings.errors, ("curvature", "sandwich"))
+        if settings.elements:  # This fit is then only a start.
+            settings = replace(settings, optimiser="lm", starts=1, steps=None, keep_path=False)
         return partial(maximum_likelihood, guess=guess or default_guess, settings=settings)
     for name in _ONLY_FOR_ML:
         if getattr(settings, name) != getattr(Settings, name):

@@ -12,7 +12,9 @@ from fauve.fitting.spectra.indices import EMISSION_NAMES
 from fauve.kernels.jit import Array
 from fauve.kernels.parallel import split
 from fauve.likelihood.model import Constraints
+from fauve.models.spectrum.elements import ElementProblem, free_elements
 from fauve.models.spectrum.preparing.unstated import fill_unstated
+from fauve.models.spectrum.problem import Problem
 from fauve.models.spectrum.problems import Problems
 from fauve.models.spectrum.settings import BROADENINGS, VELOCITIES, ModelSettings
 from fauve.result import Result
@@ -60,8 +62,26 @@ def predict(problems: Problems, fitted: ModelSettings, points: Any, like: Spectr
                         block
                     ][rows]
             problem.place(parameters)
+            if any(name.endswith("_fe") for name in named.keys() - set(grid.names)):
+                problem, parameters = _with_ratios(
+                    problem, parameters, named, len(values), block.start + rows
+                )
             models[block][rows] = best_fit(problem, parameters, ["model"])["model"]
     return models
+
+
+def _with_ratios(
+    plain: Problem, parameters: Array, named: Mapping[str, Any], n: int, rows: Array
+) -> tuple[Problem, Array]:
+    """Give some of n rows the ratios to iron that are named. NaN leaves an element as it was."""
+    if not free_elements(plain.grid):
+        raise FauveError("the grid has no responses to elements; leave out the ratios to iron")
+    problem = ElementProblem(plain)
+    parameters = problem.start(parameters)
+    for name in named.keys() & problem.table.names[problem.ratios]:
+        values = np.broadcast_to(np.asarray(named[name], float), n)[rows]
+        np.copyto(parameters[:, problem.table[name]], values, where=np.isfinite(values))
+    return problem, parameters
 
 
 def _settings_for(points: Mapping[str, Any], fitted: ModelSettings) -> ModelSettings:

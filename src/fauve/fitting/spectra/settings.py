@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from fauve.errors import FauveError
 from fauve.kernels.jit import Array
 from fauve.models.spectrum.settings import ModelSettings
 from fauve.projection.kernel import Kernel
@@ -27,6 +28,7 @@ class Settings(ModelSettings):
 
     method: Named = "ml"
     start: Named | Sequence[Named] | None = None
+    elements: bool | str | Sequence[str] = False
     fixed: Mapping[str, PerStar] | None = None
     bounds: Mapping[str, tuple[PerStar | None, PerStar | None]] | None = None
     priors: Mapping[str, tuple[PerStar, PerStar]] | None = None
@@ -40,6 +42,15 @@ class Settings(ModelSettings):
     seed: int = 0
     keep_path: bool = False
     threads: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        given = self.elements.split(",") if isinstance(self.elements, str) else self.elements
+        object.__setattr__(
+            self, "elements", (tuple(given) or False) if np.iterable(given) else given or False
+        )
+        if self.elements and self.binary:
+            raise FauveError("elements are fitted only for single stars; leave out binary")
 
     @property
     def doubts_width(self) -> bool:

@@ -3,6 +3,7 @@
 A spectrum's rows stay in cache from the expansion of its model to its normal equations.
 """
 
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -61,18 +62,21 @@ class Request(NamedTuple):
         rows: (k,) which they are.
         cells: (s k,) whose local bases to use, for each of s stars in turn.
         coefficients: (s k, 1 + r, components) of the model, and its derivatives along r directions.
+        responses: (k, e, 2, c) coefficients of what e elements add to that, and of their slopes.
         own: (k, own) values of the arm's `parameters`.
     """
 
     rows: Array
     cells: Array
     coefficients: Array
+    responses: Array
     own: Array
 
     @property
     def size(self) -> int:
         """The number of derivatives, plus one for the residuals."""
-        return self.own.shape[1] + 1 + self.n_stars * (self.coefficients.shape[1] - 1)
+        n_inputs = self.coefficients.shape[1] - 1 + self.responses.shape[1]
+        return self.own.shape[1] + 1 + self.n_stars * n_inputs
 
     @property
     def n_stars(self) -> int:
@@ -125,6 +129,13 @@ class Arm:
         self._glowing = sum(np.ptp(term.window) / np.ptp(prepared.observed) for term in airglow)
         self._in_gaps: Array | bool = False
         self._pieces: dict[int, _Pieces] = {}
+
+    def responding(self, responses: Array) -> "Arm":
+        """Return the same data and noise, with a star that has these `Optics.responses`."""
+        arm = copy(self)
+        arm.star, arm._pieces, arm._takes_shortcut = copy(self.star), {}, False
+        arm.star.responses = responses
+        return arm
 
     def place(self, shifts: Array) -> None:
         """Fix what depends on the (n,) shifts in ln(wavelength), above all the pixels in use."""
@@ -325,8 +336,7 @@ def _star(arm: _Pieces, at: Request, i: int, rows: Array) -> None:
     first, second = rows[:half], rows[half:] if len(rows) > 1 else arm.added[2:]
     for star in range(n_stars):
         j, own = star * len(at.rows) + i, at.own[i, star * (n_own + 1) :]
-        expand_star(
-            arm.star, row, at.cells[j], at.coefficients[j], own, position, second if star else first
-        )
+        cell, out = at.cells[j], second if star else first
+        expand_star(arm.star, row, cell, at.coefficients[j], at.responses[i], own, position, out)
     if n_stars > 1:
         mix_stars(first, second, at.own[i, n_own])

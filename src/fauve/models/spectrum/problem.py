@@ -77,7 +77,10 @@ class Problem(Model):
         points = np.concatenate([parameters.take(columns, axis=1) for columns in self._inputs])
         cells = arm.star.bases.cells(points[:, self.labels], arm.star.cells[each])
         own = parameters.take(self._own[arm], axis=1)
-        return Request(np.ascontiguousarray(rows), cells, self._source(arm, each, points), own)
+        no_elements = np.empty((len(rows), 0, 2, 0), np.float32)
+        return Request(
+            np.ascontiguousarray(rows), cells, self._source(arm, each, points), no_elements, own
+        )
 
     def normal_equations(self, rows: Array, parameters: Array) -> Array:
         systems = np.zeros((len(rows), self.size + 1, self.size + 1))

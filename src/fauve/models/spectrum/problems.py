@@ -42,9 +42,11 @@ class Problems:
     ) -> Iterator[tuple[Array, Problem]]:
         """Yield the rows that share an instrument, with their problem. Some may miss the grid.
 
-        The spectra are those that `fill_unstated` gives.
+        The spectra are those that `fill_unstated` gives. Columns of `given` beyond the reported
+        parameters are passed over.
         """
         reported = settings.reported(emulator.labels, len(spectra.arms))
+        given = Constraints(*(array[:, : len(reported)] for array in given))
         spectra = emulator.with_true_width(spectra)
         for rows, windows in group(spectra, emulator, settings):
             some = slice(None) if len(rows) == len(spectra) else rows

@@ -4,7 +4,7 @@ Each function draws on `ax` and returns the axes that it used. `ax` is Matplotli
 the figure has panels), an empty figure or subfigure to fill, or None for a new figure of pyplot's.
 """
 
-from fauve.report.plot.catalog import distributions, errors, kiel
+from fauve.report.plot.catalog import abundances, distributions, errors, kiel
 from fauve.report.plot.grids import grid_coverage, grid_errors, references
 from fauve.report.plot.likelihood import corner, surface
 from fauve.report.plot.spectra import information, projection_vectors, spectrum, stack
@@ -12,6 +12,7 @@ from fauve.report.plot.stamps import stamp
 from fauve.report.plot.truth import accuracy, accuracy_map, calibration, precision, recovery
 
 __all__ = [
+    "abundances",
     "accuracy",
     "accuracy_map",
     "calibration",

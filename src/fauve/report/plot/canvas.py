@@ -39,7 +39,8 @@ def literal(text: str) -> str:
 
 def label(name: str, units: Mapping[str, str] | None = None, form: str = "{}") -> str:
     """Name a parameter on an axis, with its unit."""
-    text, unit = form.format(_SYMBOLS.get(name, literal(name))), (units or {}).get(name, "dex")
+    plain = f"[{name.removesuffix('_fe').title()}/Fe]" if name.endswith("_fe") else name
+    text, unit = form.format(_SYMBOLS.get(name, literal(plain))), (units or {}).get(name, "dex")
     return text if unit in ("dex", "") else f"{text} [{literal(unit.replace(' / ', '/'))}]"
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.colors import LogNorm, Normalize
 
+from fauve.errors import FauveError
 from fauve.kernels.jit import Array
 from fauve.report.plot.canvas import (
     BLUE,
@@ -30,6 +31,7 @@ MOST_POINTS = 3000
 """Any more are counted in cells."""
 
 _MOST_ERROR_BARS = 60
+_MOST_LIMITS = 300
 _SNR_BINS = 16
 
 
@@ -131,6 +133,34 @@ def errors(result: Result, *, ax: Any = None) -> Any:
     if len(axes[0].lines) > 1:
         legend(axes[0])
     return axes
+
+
+def abundances(result: Result, *, ax: Any = None) -> Any:
+    """Draw each element that clean rows measure against [Fe/H], with upper limits as triangles."""
+    columns, clean = result.to_dict(), result.clean
+    names = [name for name in element_names(result) if np.isfinite(columns[name][clean]).any()]
+    if not names:
+        raise FauveError("no clean row has measured an element; fit with elements=True")
+    against = next((name for name in ("feh", "mh") if name in result.names), result.names[0])
+    axes, x = tiles(ax, len(names)), columns[against][clean]
+    for each, name in zip(axes, names, strict=True):
+        values, limits = columns[name][clean], columns[f"{name}_limit"][clean]
+        known = np.isfinite(values)
+        ranges = [extent(x), extent(np.append(values, np.repeat([-0.3, 0.5], len(x))), 2e-3)]
+        if known.sum() > MOST_POINTS:
+            density(each, np.array([x, values])[:, known], ranges, 70)
+        else:
+            few = np.flatnonzero(np.isfinite(limits))[:_MOST_LIMITS]
+            each.scatter(x[few], limits[few], 9, GREY, marker="v", lw=0)
+            each.scatter(x, values, np.clip(1500 / known.sum(), 3, 20), BLUE, lw=0)
+        each.axhline(0, color=GREY, lw=0.6, zorder=0)
+        each.set(xlim=ranges[0], ylim=ranges[1], ylabel=label(name))
+        each.set_xlabel(label("feh" if against == "mh" else against, result.units))
+    return axes
+
+
+def element_names(result: Result) -> list[str]:
+    return [name for name in result.names if f"{name}_status" in result.columns]
 
 
 def reduced_chi2(result: Result) -> Array:

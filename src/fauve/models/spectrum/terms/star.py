@@ -32,6 +32,7 @@ class Optics(NamedTuple):
 
     Attributes:
         components, rotations: those of `LocalBases`.
+        responses: (e, c, pixels) the components of the responses to e elements.
         shapes: those of the terms that move with the star.
         vectors: (kinds, a, pixels) the emulator's errors, and `kinds`, which each spectrum has.
         profiles: which of `operators.PROFILES` each broadening has.
@@ -41,6 +42,7 @@ class Optics(NamedTuple):
 
     components: Array
     rotations: Array
+    responses: Array
     shapes: Array
     vectors: Array
     kinds: Array
@@ -81,6 +83,7 @@ class Star:
         amounts, self._shapes = prepared.cached(_shapes, *terms)
         self.parameters = [*amounts, *self.broadenings, *prepared.amplitudes, *self.velocity]
         self._vectors = prepared.cached(_vectors)
+        self.responses = np.empty((0, 0, 0), np.float32)
         self.kinds, self.cells = np.full(n, len(self._vectors) - 1), np.zeros(n, int)
         self._blur = np.empty((0, 0), np.float32)
 
@@ -102,6 +105,7 @@ class Star:
         return Optics(
             components,
             self.bases.rotations,
+            self.responses,
             self._shapes,
             self._vectors,
             self.kinds,
@@ -131,7 +135,14 @@ def _shapes(prepared: PreparedGrid, *terms: Term) -> tuple[list[Parameter], Arra
 
 @step
 def expand_star(
-    star: Optics, row: int, cell: int, coefficients: Array, own: Array, position: Array, rows: Array
+    star: Optics,
+    row: int,
+    cell: int,
+    coefficients: Array,
+    responses: Array,
+    own: Array,
+    position: Array,
+    rows: Array,
 ) -> None:
     """Fill rows[0] with the model. Any more rows get its derivatives, in the parameters' order."""
     n_rows, derivatives = len(coefficients), len(rows) > 1
@@ -139,6 +150,9 @@ def expand_star(
         combine(coefficients, star.rotations[cell], star.local)
         coefficients = star.local[:n_rows]
     combine(coefficients, star.components[cell], star.at_rest)
+    for j in range(len(responses)):
+        _respond(star, star.responses[j], responses[j], star.at_rest[n_rows : n_rows + derivatives])
+        n_rows += derivatives
     _add(star, star.shapes, own)
     for k in range(len(star.shapes) * derivatives):
         scale(star.shapes[k], 1, star.at_rest[n_rows + k])
@@ -171,6 +185,17 @@ def mix_stars(first: Array, second: Array, ratio: float) -> None:
     for r in range(1, len(first)):
         scale(first[r], 1 / (1 + ratio), first[r])
         scale(second[r], ratio / (1 + ratio), second[r])
+
+
+@step
+def _respond(star: Optics, components: Array, coefficients: Array, slope: Array) -> None:
+    """Add one element's response to the model, and put its slope in any row that is given."""
+    model, change = star.at_rest[0], star.scratch[: star.at_rest.shape[1]]
+    combine_one(coefficients[0], components, len(model), change)
+    for p in range(len(model)):
+        model[p] += change[p]
+    if len(slope):
+        combine_one(coefficients[1], components, len(model), slope[0])
 
 
 @step
