@@ -32,7 +32,7 @@ BUNDLED_ELEMENTS = tuple("C N Na Mg Al Si S Ca Ti Cr Mn Ni Zr Ba Ce Nd".split())
 
 # An element is measured if this share of any change in it would come back, or if it is this many
 # sigmas above the usual ratio.
-_LEAST_SENSITIVITY = 0.65
+_LEAST_SENSITIVITY = 0.6
 _PLAIN_SIGMAS = 3.5
 
 # Upper limits hold in 95% of cases, and are given up to this many dex above the usual abundance.
@@ -48,6 +48,9 @@ _SHAPES_OF_ERROR = 25.0
 
 # Compression, and the effects of two elements together, add this share of the responses.
 _LEAST_ERROR = 0.05
+
+# Carbon and nitrogen are seen in molecules, so they also err as if moved by their partners' dex.
+_PARTNERS = 0.15
 
 # Beyond its largest step, a response errs by this many dex times the excess squared over the step.
 _EXTRAPOLATION = 0.15
@@ -101,7 +104,7 @@ class ElementFit:
         self.problem = problem = ElementProblem(plain, given)
         near = _come_near(problem, problem.start(first.parameters))
         self.estimate = estimate = search_from(
-            problem, np.arange(plain.n_rows), near.parameters, settings
+            problem, np.arange(plain.n_rows), near.parameters, replace(settings, elements=False)
         )
         self._sensitivity = _account_for_priors(problem, estimate)
         estimate.covariance.systematic[:] += _own_errors(problem, estimate, near.curvature)
@@ -169,16 +172,17 @@ def _own_errors(problem: ElementProblem, estimate: Estimate, curvature: Array) -
     """
     rows, ratios, e = np.arange(problem.n_rows), problem.ratios, len(problem.elements)
     offsets = np.abs(problem.offsets(rows, estimate.parameters)[:, :e])
-    errors = offsets * np.hypot(problem.errors[:, :e], _LEAST_ERROR)
+    shares = np.hypot(problem.errors[:, :e], _LEAST_ERROR)
     information = np.diagonal(curvature, axis1=1, axis2=2)[:, ratios] - problem.precision
-    power = np.sum(errors**2 * np.maximum(information, 0), axis=1) / _SHAPES_OF_ERROR
+    power = np.sum((shares * offsets) ** 2 * np.maximum(information, 0), axis=1) / _SHAPES_OF_ERROR
     covariance = estimate.covariance.noise * power[:, None, None]
     responses, own = (
         problem.responses,
         list(map(problem.responses.elements.index, problem.elements)),
     )
     steps = responses.steps[own]
-    variance = errors**2 + (_EXTRAPOLATION * np.maximum(offsets - steps, 0) ** 2 / steps) ** 2
+    variance = shares**2 * (offsets**2 + np.isin(problem.elements, ("C", "N")) * _PARTNERS**2)
+    variance += (_EXTRAPOLATION * np.maximum(offsets - steps, 0) ** 2 / steps) ** 2
     if responses.floors is not None and responses.are_calibrated_for(problem.grid):
         variance += np.nan_to_num(responses.floors[own], nan=_UNCHECKED_FLOOR) ** 2
     elif problem.grid.calibration is not None:

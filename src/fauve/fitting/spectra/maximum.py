@@ -57,7 +57,8 @@ def search_from(problem: Problem, rows: Array, starts: Array, settings: Settings
         search = {name: getattr(settings, name) for name in ("seed", "starts", "steps")}
         best = optimise(problem, start, constraints, settings.optimiser, record=record, **search)
     from_residuals = settings.errors == "sandwich"
-    covariance = propagate(problem, best, from_residuals)
+    # Where elements are still to be fitted, this is only their start.
+    covariance = propagate(problem, best, from_residuals, rough=bool(settings.elements))
     flags: Array = np.where(best.converged, 0, int(Flag.NOT_CONVERGED)) | record.flags
     flags[_rivalled(problem, rows, tried, winners, covariance.total)] |= int(Flag.SECOND_SOLUTION)
     priors = Constraints(*(array[:, :r] for array in constraints)).penalty(best.parameters[:, :r])

@@ -17,10 +17,13 @@ _WIDEST = 2.0
 _DESIGN_VALUES = 1 << 19
 
 
-def propagate(problem: Problem, solution: Solution, from_residuals: bool = False) -> Covariance:
+def propagate(
+    problem: Problem, solution: Solution, from_residuals: bool = False, rough: bool = False
+) -> Covariance:
     """Return the covariance at a solution.
 
     With `from_residuals`, each pixel's squared residual stands in for its stated variance.
+    A `rough` covariance spares the sum over the pixels that correlated noise needs.
     """
     r, constraints = problem.n_reported, problem.constraints
     precision, indices = constraints.precision.copy(), problem.table.indices
@@ -35,7 +38,7 @@ def propagate(problem: Problem, solution: Solution, from_residuals: bool = False
     correlated = np.any([arm.noise.correlated for arm in problem.arms], axis=0)
     if from_residuals and correlated.any():
         raise FauveError("correlated noise has its own sandwich covariance; leave errors out")
-    rows = np.flatnonzero(correlated | from_residuals)
+    rows = np.flatnonzero((correlated | from_residuals) & (not rough))
     noise[rows] = 0
     for arm in problem.arms:
         size = max(_DESIGN_VALUES // (problem.size * arm.pixels.flux.shape[1]), 8)

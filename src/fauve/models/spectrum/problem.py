@@ -187,7 +187,7 @@ class Problem(Model):
             )
             jacobian[:, j, j] = factor
             jacobian[:, j, self.labels] = (factor * parameters[:, j])[:, None] * log_slope
-        moved = np.einsum("nij,njk,nlk->nil", jacobian, np.where(infinite, 0, covariance), jacobian)
+        moved = jacobian @ np.where(infinite, 0, covariance) @ jacobian.mT
         return np.where(infinite, np.inf, moved)
 
     def _to_scale(self, points: Array) -> tuple[Array, Array]:
