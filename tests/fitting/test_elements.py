@@ -92,6 +92,17 @@ def test_an_element_without_lines_is_blank_and_spoils_nothing(plain, grid, rng):
     )
 
 
+@pytest.mark.parametrize(
+    ("data", "settings"), [({"correlation": [0.3]}, {}), ({}, {"errors": "sandwich"})]
+)
+def test_errors_that_are_summed_over_pixels_keep_the_priors_part(grid, rng, data, settings):
+    spectra = draw(rng, 20)[0]
+    plain = fauve.fit(grid, spectra, elements=True)
+    summed = fauve.fit(grid, replace(spectra, **data), elements=True, **settings)
+    assert set(summed["nd_fe_status"]) == {"unmeasured"}
+    assert np.median(summed["alpha_error"] / plain["alpha_error"]) == pytest.approx(1, abs=0.1)
+
+
 def test_weak_lines_give_upper_limits_that_hold(grid, rng):
     spectra, _, ratios = draw(rng, 400, spread=0.3)
     result = fauve.fit(grid, spectra, elements=["Ce"])

@@ -148,20 +148,17 @@ def _account_for_priors(problem: ElementProblem, estimate: Estimate) -> Array:
     """
     rows, r = np.arange(problem.n_rows), problem.n_reported
     estimate.chi2 = np.maximum(estimate.chi2 - problem.penalty(rows, estimate.parameters), 0)
-    covariance, prior = (
-        np.nan_to_num(estimate.covariance.total, posinf=0),
-        problem.prior(rows),
-    )
-    from_prior = covariance @ prior @ covariance
+    inverse, prior = estimate.covariance.inverse, problem.prior(rows)
+    assert inverse is not None
+    from_prior = inverse @ prior @ inverse
     # `propagate` takes these priors for data, unless it sums over the pixels.
     summed = (
         np.any([arm.noise.correlated for arm in problem.arms], axis=0) | estimate.from_residuals
     )
     estimate.covariance.noise[:] -= from_prior * ~summed[:, None, None]
     estimate.covariance.systematic[:] += from_prior
-    covariance += from_prior * summed[:, None, None]
     prior += problem.constraints.precision[:, :r, None] * np.eye(r)
-    return 1 - np.einsum("njk,nkj->nj", covariance, prior)[:, problem.ratios]
+    return 1 - np.einsum("njk,nkj->nj", inverse, prior)[:, problem.ratios]
 
 
 def _own_errors(problem: ElementProblem, estimate: Estimate, curvature: Array) -> Array:

@@ -22,11 +22,13 @@ class Covariance(NamedTuple):
         noise: (n, r, r) due to the stated noise. It is widened later if the fit is poor.
         systematic: (n, r, r) the rest: from priors, nuisance vectors and regularisation.
         indices: (n, k) the whole variance of each of the table's indices.
+        inverse: (n, r, r) of the curvature, where the method has one.
     """
 
     noise: Array
     systematic: Array
     indices: Array
+    inverse: Array | None = None
 
     @property
     def total(self) -> Array:

@@ -48,7 +48,7 @@ def propagate(
                 design[:, :-1] *= design[:, -1:]
             noise[some] += arm.noise.covariance(some, design, inverse[some][:, :, columns[:-1]])
     systematic[undetermined] = np.inf
-    return Covariance(noise, systematic, of_indices)
+    return Covariance(noise, systematic, of_indices, inverse[:, :, :r])
 
 
 @kernel
