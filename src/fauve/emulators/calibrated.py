@@ -29,6 +29,8 @@ class Calibrated(Synthetic):
     """An `Emulator`. Its fits gain the columns `neighbours`, how many reference stars are like
     each star, and `strangeness`, the mean square of the amounts of its vectors."""
 
+    knows_its_errors = True
+
     def __init__(self, grid: Grid, medium: str | None, learnt: Calibration) -> None:
         super().__init__(grid, medium)
         self._learnt, self._learnt_axis = learnt, self._to_axis(learnt.wavelength)

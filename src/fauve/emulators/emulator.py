@@ -46,6 +46,7 @@ class Emulator(Protocol):
         axis: of the components' own pixels.
         span: the range of the axis in which the models hold.
         unit: the flux that is 1 in `Resampled`.
+        knows_its_errors: whether it has been compared with real stars.
     """
 
     grid: Grid
@@ -54,6 +55,7 @@ class Emulator(Protocol):
     axis: Array
     span: tuple[float, float]
     unit: float
+    knows_its_errors: bool
 
     def line_width(self, axis: Array) -> Array:
         """Return the width of the sharpest data that it can meet."""

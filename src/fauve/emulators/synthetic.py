@@ -15,6 +15,8 @@ from fauve.spectra.wavelengths import convert_medium
 class Synthetic:
     """An `Emulator`. A grid of plain vectors counts its pixels from 1, in place of wavelengths."""
 
+    knows_its_errors = False
+
     def __init__(self, grid: Grid, medium: str | None) -> None:
         self.grid, self.medium, self.unit = grid, medium, float(np.median(grid.factors.scale))
         ranges = zip(grid.names, *grid.bounds, strict=True)

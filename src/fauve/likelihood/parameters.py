@@ -20,7 +20,8 @@ class Parameter:
         transform: "square" for a width, whose square is fitted since the model is linear in that.
             A negative bound lets the square go negative, and the width is then reported as 0.
         reported: whether the result has a column for it. The rest are marginalised.
-        index: for one of the rest, whether the result still says what the data alone make of it.
+        index: for one of the rest, the sign with which the data may overrule its prior. The
+            result says what they alone make of it.
         flagged: whether its row is flagged if it is on a bound or unconstrained.
     """
 
@@ -30,7 +31,7 @@ class Parameter:
     prior: tuple[float, float] | None = None
     transform: Literal["square"] | None = None
     reported: bool = True
-    index: bool = False
+    index: Literal["positive", "either"] | None = None
     flagged: bool = True
 
 

@@ -90,7 +90,6 @@ class LocalModel(Model):
         n, d = problem.n_rows, problem.labels.stop
         shapes = amplitudes("curvature", self.models.n_shapes)
         self.spectra = Problem(problem.reported, problem.arms, problem.given, self._source, shapes)
-        self.spectra.constraints.precision[:, : problem.size] = problem.constraints.precision
         self.centres, self.trust = np.zeros((n, d)), np.ones(n)
         rows = np.zeros((n, 1 + d + len(shapes), self.models.edges[-1]), np.float32)
         self.entered = Linear(rows, np.zeros((n, d, d)), np.ones((n, d)))

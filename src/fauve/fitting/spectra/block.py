@@ -1,4 +1,4 @@
-"""Fit one block of spectra, with a second look at those that need another model."""
+"""Fit one block of spectra, as single stars or as pairs."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -8,7 +8,6 @@ import numpy as np
 from fauve.fitting.spectra.companion import pair_starts
 from fauve.fitting.spectra.elements import ElementFit
 from fauve.fitting.spectra.estimate import Estimate, Method, best_of_each
-from fauve.fitting.spectra.indices import Indices
 from fauve.fitting.spectra.maximum import search_from
 from fauve.fitting.spectra.rows import rows_of
 from fauve.fitting.spectra.settings import Settings
@@ -20,9 +19,6 @@ from fauve.models.spectrum.problems import Problems
 from fauve.models.spectrum.settings import OWN_LABELS
 from fauve.result import Result
 from fauve.spectra import Spectra
-
-# An index whose prior the data have rejected gets one this many times as wide.
-_LIFTED = 100.0
 
 
 @dataclass(frozen=True)
@@ -38,16 +34,7 @@ class BlockFitter:
         """Yield the results of some rows at a time. Rows that miss the grid are in none."""
         for rows, problem in self._problems(spectra, given, self.settings):
             estimate = self._solve(spectra, rows, problem)
-            lifted = Indices.of(problem, estimate).rejecting(problem)
-            result, again = self._rows(problem, estimate, given.select(rows)), lifted.any(axis=1)
-            if not again.any():
-                yield rows, result
-                continue
-            yield rows[~again], result.select(~again)
-            rows, precision = rows[again], np.where(lifted[again], _LIFTED**-2, 1)
-            ((_, problem),) = self._problems(spectra[rows], given.select(rows), self.settings)
-            problem.constraints.precision[:, problem.table.indices] *= precision
-            yield rows, self._rows(problem, self._solve(spectra, rows, problem), given.select(rows))
+            yield rows, self._rows(problem, estimate, given.select(rows))
 
     def _rows(self, problem: Problem, estimate: Estimate, given: Constraints) -> Result:
         if self.elements:

@@ -18,7 +18,7 @@ from fauve.models.spectrum.terms.operators import VARIANCE_PER_SQUARE
 from fauve.spectra.wavelengths import SPEED_OF_LIGHT
 
 # A star is a suspect if its lines have this share more variance than the instrument's, or if a
-# template lowers chi-square this much in its residuals.
+# template lowers chi-square this much in its residuals, beyond what errors of the models would.
 _BROAD, _SECOND_LINES = 0.8, 8.0
 
 LEAST_FALL = 15.0
@@ -63,8 +63,9 @@ def companion_fall(problem: Problem, parameters: Array) -> Array:
     """Return (n,) the fall in chi-square that a companion would give, or 0 if there is no sign."""
     signs, fall = _Signs.of(problem, parameters), np.zeros(problem.n_rows)
     line = min(arm.prepared.width.mean() for arm in problem.arms) * SPEED_OF_LIGHT
+    least = _SECOND_LINES + (2 * _SPURIOUS) ** 2 * problem.line_signal
     close = np.where(signs.close**2 > _BROAD * line**2, signs.close, 0)
-    rows = np.flatnonzero((close > 0) | (signs.score > _SECOND_LINES))
+    rows = np.flatnonzero((close > 0) | (signs.score > least))
     n_values = problem.size * sum(arm.pixels.flux.shape[1] for arm in problem.arms)
     size = max(_DESIGN_VALUES // n_values, 8)
     for some in (rows[first : first + size] for first in range(0, len(rows), size)):

@@ -89,7 +89,7 @@ def diagnose(problem: Problem, estimate: Estimate) -> Diagnosis:
     widening *= np.where(
         pattern > _WIDEN_SIGMAS - ~known, 1 + _HIDDEN_PER_SHOWN * (structure - 1), 1
     )
-    poor_ratio = _POOR_RATIO_IF_CALIBRATED if problem.arms[0].prepared.amplitudes else _POOR_RATIO
+    poor_ratio = _POOR_RATIO_IF_CALIBRATED if problem.emulator.knows_its_errors else _POOR_RATIO
     failing = {
         Misfit.CHI_SQUARE: (excess > _POOR_SIGMAS) & (ratio > poor_ratio),
         Misfit.OUTLIERS: n_rejected > _MOST_REJECTED * (count + n_rejected),

@@ -74,16 +74,17 @@ def begin(problem: Problem) -> tuple[Array, Array]:
     best, (lower, upper, *_) = np.zeros((problem.n_rows, problem.size)), problem.constraints
     width = _FIRST_BROADENING * problem.arms[0].prepared.pixel_size * SPEED_OF_LIGHT
     best[:, problem.table.columns(problem.settings.broadenings)] = width**2
-    peaks = {}
+    peaks, signal = {}, np.zeros(problem.n_rows)
     for velocity in dict.fromkeys(v for arm in problem.arms for v in arm.star.velocity):
         (j,), arms = (
             problem.table.columns([velocity]),
             [a for a in problem.arms if velocity in a.star.velocity],
         )
         fluxes = [arm.pixels.flux for arm in arms]
-        peaks[j], _ = find_velocities(arms, lower[:, j], upper[:, j], fluxes)
+        peaks[j], scores = find_velocities(arms, lower[:, j], upper[:, j], fluxes)
+        signal = signal + scores
         best[:, j] = peaks[j][:, 0]
-    problem.place(best)
+    problem.place(best, signal)
     owners, candidates = [np.arange(problem.n_rows)], [best]
     for j, found in peaks.items():
         rows, rank = np.nonzero(np.isfinite(found[:, 1:]))

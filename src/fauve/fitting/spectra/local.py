@@ -41,6 +41,7 @@ class LocalFits:
         problem, fits = self.problem, self.fits
         stopping = ONE_STEP if problem.size == problem.labels.stop else _NEARLY_LINEAR
         fits.parameters[rows, : problem.size] = parameters[rows]
+        self.constraints.precision[rows, : problem.size] = problem.constraints.precision[rows]
         # Errors that were not given are rescaled as they are measured.
         snr = problem.arms[0].noise.snr
         noise = self._noise * np.divide(self._snr, snr, np.ones(len(snr)), where=snr != 0)

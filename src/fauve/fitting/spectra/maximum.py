@@ -15,8 +15,8 @@ from fauve.result import Flag
 
 # Real stars nearly always have their weights revised, so their first search need only come near.
 # And their errors have a floor, so the last may stop sooner than the usual one.
-_ROUGH = Stopping(tolerance=4.0, most_evaluations=40)
-_WITHIN_FLOOR = Stopping(tolerance=0.2, most_evaluations=40)
+_ROUGH = Stopping(tolerance=10.0, most_evaluations=40)
+_WITHIN_FLOOR = Stopping(tolerance=0.7, most_evaluations=40)
 
 # A second solution is this close in chi-square, and more than four sigmas away.
 _NEARLY_EQUAL = 6.0
@@ -37,7 +37,7 @@ def search_from(problem: Problem, rows: Array, starts: Array, settings: Settings
     constraints, r = problem.constraints, problem.n_reported
     problem.classify(np.arange(problem.n_rows), starts[np.unique(rows, return_index=True)[1]])
     problem.fit_continuum(rows, starts)
-    is_real = bool(problem.arms[0].prepared.amplitudes)
+    is_real = problem.emulator.knows_its_errors
     first, last = (_ROUGH, _WITHIN_FLOOR) if is_real else (None, None)
     tried = minimise(problem, starts, constraints.select(rows), rows=rows, stopping=first)
     unfinished = np.full(problem.n_rows, is_real)
@@ -48,7 +48,7 @@ def search_from(problem: Problem, rows: Array, starts: Array, settings: Settings
         start, limits, unfinished[some] = best.parameters[some], constraints.select(some), False
         best.update(some, minimise(problem, start, limits, rows=some, stopping=last))
 
-    problem.settle(np.arange(problem.n_rows), best.parameters, refit)
+    problem.settle(np.arange(problem.n_rows), best.parameters, refit, best.curvature)
     refit(np.flatnonzero(unfinished))
     record, sampling = Record(settings.keep_path), settings.optimiser == "mcmc"
     if settings.optimiser != "lm" or settings.starts > 1 or settings.steps or settings.keep_path:

@@ -7,7 +7,7 @@ from fauve.fitting.spectra.companion import LEAST_FALL, companion_fall
 from fauve.fitting.spectra.diagnosis import diagnose, narrowing
 from fauve.fitting.spectra.estimate import Estimate
 from fauve.fitting.spectra.floor import with_floor
-from fauve.fitting.spectra.indices import Indices
+from fauve.fitting.spectra.indices import index_columns
 from fauve.fitting.spectra.misfits import senseless
 from fauve.fitting.spectra.settings import Settings
 from fauve.kernels.jit import Array
@@ -32,12 +32,8 @@ def rows_of(problem: Problem, estimate: Estimate, settings: Settings) -> Result:
     )
     flags = flags | int(Flag.POOR_FIT) * (tests > 0)
     if problem.arms[0].star.has_indices:
-        indices = Indices.of(problem, estimate)
-        indices = indices._replace(errors=indices.errors * verdict.widening[:, None] ** 0.5)
-        flags, columns = (
-            flags | int(Flag.EMISSION) * indices.glowing(problem),
-            columns | indices.columns(problem),
-        )
+        indices, glowing = index_columns(problem, estimate, verdict.widening)
+        flags, columns = flags | int(Flag.EMISSION) * glowing, columns | indices
     if settings.doubts_width and problem.arms[0].prepared.is_stellar and not settings.binary:
         columns["companion"] = companion_fall(problem, parameters)
         flags |= int(Flag.BINARY) * (columns["companion"] > LEAST_FALL)

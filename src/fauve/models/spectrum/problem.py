@@ -20,6 +20,13 @@ Source = Callable[[Arm, Array, Array], Array]
 # Outliers, an unknown level of noise and ripples are judged from a fit, which they then change.
 _MOST_REVIEWS = 4
 
+# The prior of an index is made this many times wider where the data are this many sigmas from it.
+# Lifting one wrongly only widens the errors.
+_LIFTED, _REJECTED_SIGMAS = 100.0, 2.0
+
+# The data say nothing of an index if they lower its variance by less than this share.
+_LEAST_LEARNT = 1e-6
+
 
 def _interpolated(arm: Arm, rows: Array, points: Array) -> Array:
     return arm.prepared.interpolator(points)
@@ -34,6 +41,7 @@ class Problem(Model):
         table: all the parameters.
         labels: the columns of the emulator's, which come first.
         velocities: the columns of the first star's.
+        line_signal: (n,) the fall in chi-square that the lines gave in any search for the velocity.
         constraints: on all the parameters, as they are fitted.
     """
 
@@ -135,8 +143,9 @@ class Problem(Model):
         """Return an arm's (k,) shifts in ln(wavelength), which are 0 if it has no velocity."""
         return doppler(parameters[:, self.table.columns(arm.star.velocity)].sum(axis=1))
 
-    def place(self, parameters: Array) -> None:
+    def place(self, parameters: Array, line_signal: Array | float = 0.0) -> None:
         """Fix what depends on the velocities in (n, m) parameters. Any fit must follow this."""
+        self.line_signal = line_signal
         for arm in self.arms:
             arm.place(self.shifts(arm, parameters))
 
@@ -151,8 +160,17 @@ class Problem(Model):
         """Tell which rows have weights that depend on their fit."""
         return self.arms[0].noise.unsettled() | bool(self.settings.velocities)
 
-    def settle(self, rows: Array, parameters: Array, refit: Callable[[Array], None]) -> None:
-        """Review the weights of some rows, and have `refit` update (n, m) parameters, in turn."""
+    def settle(
+        self,
+        rows: Array,
+        parameters: Array,
+        refit: Callable[[Array], None],
+        curvature: Array | None = None,
+    ) -> None:
+        """Review the weights of some rows, and have `refit` update (n, m) parameters, in turn.
+
+        An (n, m, m) `curvature` that it updates too spares an evaluation.
+        """
         if len(moved := rows[self.classify(rows, parameters[rows])]):
             parameters[moved[:, None], self.table.columns(self.arms[0].prepared.amplitudes)] = 0
             refit(moved)
@@ -161,12 +179,42 @@ class Problem(Model):
         for _ in range(_MOST_REVIEWS):
             if not len(rows):
                 break
-            changed, here = np.zeros(len(rows), bool), parameters[rows]
+            here = parameters[rows]
+            changed = self._lift_priors(rows, here, None if curvature is None else curvature[rows])
             for arm in self.arms:
                 fitted = self.predict(arm, rows, here)
                 changed |= arm.review(rows, fitted, self.shifts(arm, here), n_parameters)
             if len(rows := rows[changed]):
                 refit(rows)
+
+    def _lift_priors(self, rows: Array, parameters: Array, curvature: Array | None) -> Array:
+        """Free the indices whose priors the data reject. Tell which of the rows had any."""
+        columns, sizes, limits = (
+            self.table.indices,
+            self.table.index_sizes,
+            self.constraints.select(rows),
+        )
+        if not len(columns):
+            return np.zeros(len(rows), bool)
+        if curvature is None:
+            curvature = self.normal_equations(rows, parameters)[:, :-1, :-1]
+        inverse = error_matrix(curvature, limits.precision, limits.fixed, columns[-1] + 1)
+        values, errors = self.free_indices(rows, parameters, inverse[:, columns, columns])
+        values = np.where(
+            [self.table.parameters[j].index == "either" for j in columns], np.abs(values), values
+        )
+        precision, lifted = limits.precision[:, columns], (_LIFTED * sizes) ** -2
+        rejected = (values > _REJECTED_SIGMAS * np.hypot(errors, sizes)) & (precision > lifted)
+        self.constraints.precision[rows[:, None], columns] = np.where(rejected, lifted, precision)
+        return np.count_nonzero(rejected, axis=1) > 0
+
+    def free_indices(
+        self, rows: Array | slice, parameters: Array, variance: Array
+    ) -> tuple[Array, Array]:
+        """Return the indices and their errors as the data alone give them, or NaN, from a fit's."""
+        learnt = 1 - variance * self.constraints.precision[rows][:, self.table.indices]
+        learnt = np.where(learnt > _LEAST_LEARNT, learnt, np.nan)
+        return parameters[:, self.table.indices] / learnt, np.sqrt(variance / learnt)
 
     def to_reported(self, parameters: Array) -> Array:
         """Return the reported values, from (n, ..., r or m) fitted ones."""

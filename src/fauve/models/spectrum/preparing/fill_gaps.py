@@ -40,7 +40,7 @@ def fill_gaps(flux: Array, error: Array, widest_gap: int, widest_spike: int) -> 
     """Drop spikes and fill gaps, each of up to so many pixels."""
     values, variance, missing = np.empty((3, *flux.shape), np.float32)
     filled = Filled(values, variance, missing, np.empty((len(flux), 1)), np.zeros(len(flux), int))
-    flux, error = np.array(flux, order="C"), np.array(error, flux.dtype, order="C")
+    flux, error = (np.require(array, flux.dtype, ["C", "W"]) for array in (flux, error))
     _fill(flux, error, widest_gap, widest_spike, filled)
     return filled
 

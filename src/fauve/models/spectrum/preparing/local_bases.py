@@ -11,7 +11,7 @@ from fauve.kernels.jit import LANES, Array, aligned_copy, padded
 from fauve.models.spectrum.preparing.prepared import PreparedGrid
 
 # With fewer components than this, one basis serves the whole grid.
-_WORTH_SPLITTING = 80
+_WORTH_SPLITTING = 64
 
 _NODES_IN_A_CELL = 48
 _MOST_CELLS = 96

@@ -141,10 +141,8 @@ def _cut(array: Array, window: Window) -> Array:
     first, width = window.first, window.width
     if array.shape[1] == 1:
         return array
-    if len(first) == 1:
-        taken = array[:, first[0] : first[0] + width]
-        lacking = ((0, 0), (0, width - taken.shape[1]))
-        return taken if taken.shape[1] == width else np.pad(taken, lacking, constant_values=np.nan)
+    if len(first) == 1 and first[0] + width <= array.shape[1]:
+        return array[:, first[0] : first[0] + width]
     taken = np.empty((len(array), width), array.dtype)
     _take_runs(np.require(array, requirements=["C", "W"]), first, taken)
     return taken
@@ -153,7 +151,7 @@ def _cut(array: Array, window: Window) -> Array:
 @kernel
 def _take_runs(array: Array, first: Array, taken: Array) -> None:
     for i in range(len(taken)):
-        run = array[i, first[i] :][: taken.shape[1]]
+        run = array[i, first[min(i, len(first) - 1)] :][: taken.shape[1]]
         for p in range(taken.shape[1]):
             taken[i, p] = run[p] if p < len(run) else np.nan
 

@@ -24,8 +24,8 @@ Built = TypeVar("Built")
 # At this sampling, cubic splines shift the models to within 1e-4 rms of their flux.
 _PIXELS_PER_FWHM = 3.2
 
-# And at this one to within 4e-4, which is less than the error of any models of a wide range.
-_PIXELS_PER_FWHM_IF_WIDE = 2.5
+# And at this one to within 4e-4, which is less than the error of real stars' models.
+_PIXELS_PER_FWHM_IF_REAL = 2.5
 
 # Pixels past each end of the axis, which hold the end's value.
 _MARGIN = 16
@@ -160,7 +160,8 @@ class PreparedGrid:
         steps = np.diff(own[max(np.searchsorted(own, low) - 1, 0) : np.searchsorted(own, high) + 1])
         finest = max(steps.min(), steps.mean() / 8) / 2
         width = self._line_width(np.linspace(low, high, 257)).min()
-        sampling = _PIXELS_PER_FWHM_IF_WIDE if self.has_spline else _PIXELS_PER_FWHM
+        is_real = self.has_spline or self.emulator.knows_its_errors
+        sampling = _PIXELS_PER_FWHM_IF_REAL if is_real else _PIXELS_PER_FWHM
         size = max(width * FWHM_PER_SIGMA / sampling, finest)
         n_pixels = row_length(int((high - low) / size) + 2 * _MARGIN)
         return size, low + size * (np.arange(n_pixels) - _MARGIN)

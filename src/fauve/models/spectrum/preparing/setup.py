@@ -17,8 +17,9 @@ from fauve.spectra import Spectra
 from fauve.spectra.instrument import Instrument
 from fauve.spectra.wavelengths import FWHM_PER_SIGMA, SAME_WIDTH, doppler, line_width
 
-# Smoothed data keep one pixel for this many sigmas of the kernel, and two for each FWHM at least.
-_SIGMAS_PER_PIXEL = 1.4
+# Lines have their signal below this many radians for each of their sigmas, and smoothed noise has
+# a twentieth of its power left at this many for each of the kernel's.
+_LINE_BAND, _ALIASED = 1.3, 3**0.5
 
 # Across this many km/s, a fixed FWHM changes by 1% as a share of the wavelength.
 _WIDE_VELOCITIES = 3000.0
@@ -149,7 +150,11 @@ def _sharpness(
     # Noise that is already correlated is as if it had been smoothed by so many pixels.
     lags = np.atleast_2d(0.0 if arm.correlation is None else arm.correlation)
     kernel = np.hypot(kernel, pixel * np.maximum(2 * lags.sum(axis=1), 0) / 2.5)
-    spacing = np.minimum(_SIGMAS_PER_PIXEL * kernel, FWHM_PER_SIGMA / 2 * models.min(axis=1))
+    # Pixels are as far apart as leaves little noise to alias onto the lines, and two to a FWHM.
+    line = np.maximum(models.min(axis=1), 1e-12)
+    highest = _LINE_BAND / line
+    spacing = 2 * np.pi / (highest + np.hypot(highest, _ALIASED / np.maximum(kernel, 1e-12)))
+    spacing = np.minimum(spacing, FWHM_PER_SIGMA / 2 * line)
     stride = np.maximum(np.floor(spacing / np.maximum(pixel, 1e-12) + 0.5), 1)
     stride = np.where((models > (1 + SAME_WIDTH) * own).any(axis=1), stride, 0)
     if not has_own_width(arm, settings):

@@ -19,6 +19,7 @@ _NARROW = 0.8
 _MOST_MISSING_IF_NARROW = 0.2
 
 MOST_LAGS = 16
+_PIXELS_AT_ONCE = 1 << 19
 
 
 class Smoothed(NamedTuple):
@@ -55,8 +56,14 @@ def to_models_width(
     axis, width, wanted = np.broadcast_arrays(axis, width, wanted)
     widths = *[len(axis[0, ::stride])] * 2, MOST_LAGS, 1, 1
     smoothed = Smoothed(*(np.full((len(flux), width), np.nan) for width in widths))
-    for i, size in enumerate(np.isfinite(axis).sum(axis=1)):
-        rows = slice(None) if len(axis) == 1 else slice(i, i + 1)
+    # Spectra that share their pixels are taken as many at a time as stay in cache.
+    sizes, at_once = (
+        np.isfinite(axis).sum(axis=1),
+        max(_PIXELS_AT_ONCE // flux.shape[1], 1) if len(axis) == 1 else 1,
+    )
+    for first in range(0, len(flux), at_once):
+        rows, i = slice(first, first + at_once), min(first, len(axis) - 1)
+        size = sizes[i]
         instrument = axis[i, :size], width[i, :size], wanted[i, :size]
         own_lags = lags if len(lags) == 1 else lags[rows]
         some = smooth(flux[rows, :size], error[rows, :size], *instrument, stride, own_lags, robust)

@@ -1,7 +1,7 @@
 """What few spectra have, but what misleads a fit where they do: emission, and light from the sky.
 
 Each has an index, whose tight prior costs the usual star next to nothing. Where the data reject
-that prior, the spectrum is fitted again without it.
+that prior, the fit goes on without it.
 """
 
 from dataclasses import dataclass, replace
@@ -61,14 +61,14 @@ class Cores(Term):
 class Veiling(Term):
     """Light without lines, as a share of the continuum, such as a badly subtracted sky leaves."""
 
-    parameters = (Parameter("veiling", prior=(0, 0.015), reported=False, index=True),)
+    parameters = (Parameter("veiling", prior=(0, 0.015), reported=False, index="either"),)
 
     def shapes(self, wavelength: Array, sigma: Array) -> Array:
         return np.ones(len(wavelength))
 
 
 def _emission(name: str) -> tuple[Parameter]:
-    return (Parameter(name, "Angstrom", reported=False, index=True),)
+    return (Parameter(name, "Angstrom", reported=False, index="positive"),)
 
 
 CALCIUM = Cores(
