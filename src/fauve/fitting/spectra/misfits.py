@@ -8,8 +8,8 @@ from fauve.result import Misfit
 
 _PRIOR_SIGMAS = 4.0
 
-# The km/s that hardly any star reaches at these temperatures, though a galaxy's lines are as broad.
-_TEMPERATURES, _FASTEST = (6500.0, 8500.0), (230.0, 380.0)
+# The km/s that very few stars reach at these temperatures, though a galaxy's lines are as broad.
+_TEMPERATURES, _FASTEST = (6500.0, 8500.0), (220.0, 300.0)
 
 
 def senseless(problem: Problem, values: Array, fitted: Array, total: Array) -> Array:

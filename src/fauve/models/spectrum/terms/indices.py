@@ -61,7 +61,7 @@ class Cores(Term):
 class Veiling(Term):
     """Light without lines, as a share of the continuum, such as a badly subtracted sky leaves."""
 
-    parameters = (Parameter("veiling", prior=(0, 0.015), reported=False, index="either"),)
+    parameters = (Parameter("veiling", prior=(0, 0.005), reported=False, index="either"),)
 
     def shapes(self, wavelength: Array, sigma: Array) -> Array:
         return np.ones(len(wavelength))
