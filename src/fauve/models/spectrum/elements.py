@@ -83,6 +83,7 @@ class ElementProblem(Problem):
         # The ratios take over from [alpha/Fe], which is then only the centre of their priors.
         first = [replace(p, flagged=p.name != "alpha") for p in plain.reported]
         super().__init__([*first, *ratios], arms, Constraints(*map(np.hstack, pairs)), _star, extra)
+        self.line_signal = plain.line_signal
         self._plain, self._extra = map(self.table.columns, (plain.table.parameters, extra))
         self.ratios, own = slice(plain.n_reported, self.n_reported), self.constraints
         own.precision[:, self._plain] = plain.constraints.precision
