@@ -76,7 +76,7 @@ class LocalFits:
     def errors(self) -> Covariance:
         """Return the covariance of the rows that were fitted."""
         local, constraints, d = self.local, self.constraints, self.problem.labels.stop
-        noise, systematic, indices = propagate(local.spectra, self.fits)
+        noise, systematic, indices, _ = propagate(local.spectra, self.fits)
         inverse = error_matrix(self.fits.curvature, constraints.precision, constraints.fixed, d)
         inverse = np.nan_to_num(inverse[:, :, : self.problem.n_reported], posinf=0)
         shrinkage = inverse.mT @ local.prior(np.arange(len(inverse))) @ inverse
