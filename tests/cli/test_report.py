@@ -29,6 +29,25 @@ def test_a_report_takes_its_catalogues_name():
     assert "not a catalogue" in run("report in.fits", 1).stderr and not Path("in.html").exists()
 
 
+def test_the_grid_its_calibration_and_the_command_are_told_and_recorded():
+    command = "fit in.fits --grid g.h5 -o stars.vot --method matisse"
+    plain = "The grid g.h5 is not calibrated"
+    assert plain in run(command).stderr
+    meta = fauve.read_catalog("stars.vot").meta
+    assert meta["command"] == f"fauve {command}"
+    assert meta["grids"][meta["grid"]] == {"name": "g.h5", "description": "", "calibration": None}
+    run("report stars.vot")
+    assert all(text in page("stars.html") for text in (plain, command, "Recio-Blanco"))
+
+
+def test_a_calibrated_grid_is_named_with_its_stars_and_its_credits():
+    run("simulate -n 2 -o gaia.fits")
+    said, grid = run("fit gaia.fits -o stars.fits").stderr, fauve.read_grid("rvs")
+    assert f"rvs is calibrated on {grid.calibration.record['n_stars']:,} reference stars" in said
+    run("report stars.fits")
+    assert "Valdes" in page("stars.html") and "Recio-Blanco" not in page("stars.html")
+
+
 def test_a_fit_draws_its_first_star_and_keeps_an_older_picture():
     run("fit in.fits --grid g.h5 --plot")
     assert Path("in.png").read_bytes().startswith(b"\x89PNG")

@@ -50,7 +50,7 @@ def test_a_report_needs_neither_the_inputs_nor_the_network(folder):
     assert all(link.startswith(("data:", "#")) for link in re.findall('(?:src|href)="(.*?)"', page))
     assert fauve.Flag.POOR_FIT.advice in page
     worst = re.search("Worst fits</h2>.*?<figcaption>(.*?)<", page, re.DOTALL)[1]
-    assert html.unescape(worst).startswith(IDS[0]) and "Poor fit" in worst
+    assert html.unescape(worst).startswith(IDS[0]) and "poor fit (chi square" in worst
 
 
 def test_a_browser_shows_users_names_as_text_and_every_picture(folder):

@@ -92,7 +92,7 @@ class Heading:
         return replace(self, attachments={name: np.load(file) for name, file in files.items()})
 
     def joined(self, other: Heading) -> Heading:
-        """Return a heading wide enough for the rows of both, with this one's `meta`."""
+        """Return a heading for the rows and the grids of both, with this one's other `meta`."""
         names, place = list(self.dtypes), 0
         for name in other.dtypes:
             if name not in self.dtypes:
@@ -103,6 +103,8 @@ class Heading:
             for name in names
         }
         meta = dict(self.meta)
+        if "grids" in other.meta:
+            meta["grids"] = {**meta.get("grids", {}), **other.meta["grids"]}
         if "parameters" in meta:
             fitted = {*meta["parameters"], *other.meta["parameters"]}
             meta["parameters"] = [name for name in names if name in fitted]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,7 @@ SOME_UNREADABLE, INTERRUPTED = 3, 130
 """Exit statuses, beside click's 1 for an error and 2 for a mistake in the command."""
 
 _SPECTRA_FOR_A_RATE = 1000
+_INPUTS_RECORDED = 20
 
 
 def _shard(_context: click.Context, _option: click.Parameter, text: str | None) -> Any:
@@ -70,6 +72,7 @@ def fit(
     from fauve.survey.run import fit_survey
     from fauve.survey.side_file import side_file
 
+    running["command"] = _as_typed(inputs)
     draws = picture is not None or star is not None
     drawing = Drawing(inputs, star, picture, running["overwrite"]) if draws else None
     try:
@@ -95,8 +98,18 @@ def fit(
         raise click.exceptions.Exit(SOME_UNREADABLE)
 
 
+def _as_typed(inputs: tuple[str, ...]) -> str:
+    """Return the command, without most of the files that a shell may have made of a pattern."""
+    more = set(inputs[_INPUTS_RECORDED:])
+    words = [word for word in click.get_current_context().meta["arguments"] if word not in more]
+    remark = f"  # and {count(len(more), 'more input', 'more inputs')}" if more else ""
+    return shlex.join(["fauve", *words]) + remark
+
+
 def summary_lines(summary: Summary) -> list[str]:
     """Say in words what was fitted, how fast, and what to beware of."""
+    from fauve.fitting.spectra.credit import in_words
+
     n_fitted = summary.n_spectra - summary.n_resumed
     speed = f"Fitted {count(n_fitted, 'spectrum', 'spectra')} in {summary.seconds:,.1f} s"
     if n_fitted >= _SPECTRA_FOR_A_RATE:
@@ -108,6 +121,7 @@ def summary_lines(summary: Summary) -> list[str]:
     lines.append(f"{speed}: {summary.n_clean:,} clean, {n_flagged:,} flagged.")
     width = len(f"{max(summary.flags.values(), default=0):,}")
     lines += [f"  {n:>{width},} {flag.words}: {flag.advice}" for flag, n in summary.flags.items()]
+    lines += in_words(summary.grids)
     if summary.n_outside:
         outside = count(summary.n_outside, "spectrum lies", "spectra lie")
         lines.append(f"{outside} outside the grid's wavelengths, as in {summary.outside}.")

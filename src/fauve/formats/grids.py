@@ -30,9 +30,13 @@ def read_grid(source: Grid | str | PathLike[str] = "rvs") -> Grid:
     """
     if isinstance(source, Grid):
         return source
-    if isinstance(source, str) and source in BUNDLED:
-        return load_bundled(source)
-    path = Path(source).expanduser()
+    is_bundled = isinstance(source, str) and source in BUNDLED
+    grid = load_bundled(str(source)) if is_bundled else _load(Path(source).expanduser())
+    grid.name = Path(source).name
+    return grid
+
+
+def _load(path: Path) -> Grid:
     with blaming(path):
         if not path.is_file():
             folder = "this is a folder; make a grid of its models with `fauve grid build`"

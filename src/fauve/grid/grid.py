@@ -51,6 +51,8 @@ class Grid:
         units: of the parameters, by name.
         tolerance: the rms error that compression may add, relative to each model's flux.
         description: a line that says what the models are and whom to credit.
+
+    `read_grid` sets the attribute `name`, which catalogues record.
     """
 
     def __init__(
@@ -74,6 +76,7 @@ class Grid:
         if not 0 <= tolerance < 1:
             raise FauveError(f"tolerance is {tolerance}; give a fraction of the flux, such as 2e-4")
         self.tolerance, self.description = float(tolerance), description
+        self.name = ""
         self.medium = check_medium(medium)
         self.calibration: Calibration | None = None
         self._responses: Callable[[], Responses] | Responses | None = None
@@ -214,7 +217,7 @@ class Grid:
     def with_calibration(self, calibration: Calibration | None) -> Grid:
         """Return the same models with another calibration, or with none."""
         grid = copy.copy(self)
-        grid.calibration = calibration
+        grid.calibration, grid.name = calibration, ""
         grid.__dict__.pop("digest", None)
         return grid
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fauve.assess.validate import Validation
+from fauve.fitting.spectra.credit import in_words
 from fauve.fitting.spectra.elements import STATUSES
 from fauve.kernels.jit import Array
 from fauve.report import plot
@@ -43,6 +44,7 @@ def catalog_page(result: Result) -> Page:
         headlines["median S/N"] = number(_quantiles(result.columns["snr"])[1])
     headlines["median chi-square / dof"] = number(_quantiles(reduced_chi2(result))[1], digits=3)
     summary = f"A catalogue of {', '.join(result.names)}."
+    summary = " ".join([summary, *in_words(result.meta.get("grids", {}))])
     if result.meta.get("n_unreadable"):
         summary += f" Files that could not be used: {result.meta['n_unreadable']:,}."
     made = [Section(title, list(parts)) for title, parts in sections.items()]
@@ -166,7 +168,11 @@ def _rows(result: Result) -> Parts:
 
 def _provenance(result: Result) -> Parts:
     meta = dict(result.meta)
-    unreadable = meta.pop("unreadable", [])
+    unreadable, grids, cite = (meta.pop(key, None) for key in ("unreadable", "grids", "cite"))
+    for digest, grid in (grids or {}).items():
+        yield f"{in_words({digest: grid})[0]} Its digest is {digest}. {grid['description']}".strip()
+    if cite:
+        yield f"Please cite {'; '.join(cite)}."
     nested = {key: meta.pop(key) for key in ("settings", "reading") if key in meta}
     cells = [[key, _setting(value)] for key, value in meta.items() if _is_set(value)]
     for key, settings in nested.items():
@@ -175,7 +181,7 @@ def _provenance(result: Result) -> Parts:
     if "grid" in meta and not result.attachments:
         yield (
             "This catalogue carries no sample of its spectra. For stacked residuals and examples "
-            "of fits, make it with fauve fit or fit_survey, as FITS, Parquet or ECSV."
+            "of fits, make it with fauve fit or fit_survey, in any format but CSV."
         )
     if cells:
         yield Table([["", "recorded in the catalogue"], *cells], words=(0, 1))

@@ -32,6 +32,7 @@ def describe(
     """Return the heading of the whole catalogue."""
     heading = reduce(Heading.joined, (part.heading for part in parts))
     meta = {"parameters": heading.meta["parameters"], **identity, "n_unreadable": len(failures)}
+    meta["grids"] = heading.meta["grids"]
     meta["unreadable"] = [[f.path, f.cause] for f in failures[:FAILURES_RECORDED]]
     *firsts, n_rows = accumulate(map(len, parts), initial=0)
     meta["n_rows"] = n_rows

@@ -61,7 +61,8 @@ class Part:
     @staticmethod
     def of(result: Result, **more: Any) -> Part:
         rows = as_rows(result.to_dict())
-        heading = Heading.of(rows, result.column_units(), {"parameters": list(result.names)})
+        meta = {"parameters": list(result.names), "grids": result.meta.get("grids", {})}
+        heading = Heading.of(rows, result.column_units(), meta)
         values, counts = np.unique(result.flags, return_counts=True)
         flags = Counter(dict(zip(values.tolist(), counts.tolist(), strict=True)))
         more["n_listed"] = int(np.count_nonzero(result.columns.get("per_star", 0)))

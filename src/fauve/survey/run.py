@@ -44,6 +44,7 @@ class Summary:
         n_unused: the fewest rows of that table that can have matched no spectrum.
         n_outside: the spectra that lie wholly outside the grid's wavelengths.
         outside: the file and the wavelengths of one of those, as a message.
+        grids: the name, description and calibration of each grid that was used, by its digest.
         flags: how many rows carry each flag that occurs.
         notes: what reading found to remark on, each with its number of spectra.
         failures: the files that could not be used, each with its `path` and `cause`.
@@ -58,6 +59,7 @@ class Summary:
     n_unused: int
     n_outside: int
     outside: str
+    grids: dict[str, dict[str, Any]]
     flags: dict[Flag, int]
     notes: dict[str, int]
     failures: tuple[FileError, ...]
@@ -74,6 +76,7 @@ def fit_survey(
     shard: tuple[int, int] | None = None,
     client: workers.Cluster | None = None,
     progress: Progress | None = None,
+    command: str | None = None,
     join: bool = False,
     **reading: Any,
 ) -> Summary:
@@ -90,6 +93,7 @@ def fit_survey(
         shard: (i, n), to fit only the ith of n shares of the input, counted from 1.
         client: a Dask `Client`, or the address of a scheduler.
         progress: called with the spectra done so far, and an estimate of their total or None.
+        command: what started the run, to be recorded in the catalogue.
         join, **reading: as for `read_spectra`. To join, all the spectra are read at once.
     """
     started = time.perf_counter()
@@ -110,7 +114,8 @@ def fit_survey(
         parts, failures = _finished(job, tasks, journal, whole=shard is None)
         for part in parts:
             part.check()
-        heading = outputs.describe(job.fitter, parts, journal.sample, identity, failures)
+        recorded = identity | ({"command": command} if command else {})
+        heading = outputs.describe(job.fitter, parts, journal.sample, recorded, failures)
         if path:
             outputs.write(path, heading, parts, overwrite, journal.folder)
         journal.discard()
@@ -124,6 +129,7 @@ def fit_survey(
         n_unused=_unused_rows(job, parts) if job.has_table and shard is None else 0,
         n_outside=sum(part.n_outside for part in parts),
         outside=next((part.outside for part in parts if part.outside), ""),
+        grids=heading.meta["grids"],
         flags={flag: count for flag, count in counts.items() if count},
         notes=dict(sum((Counter(part.notes) for part in parts), Counter[str]())),
         failures=failures,

@@ -14,6 +14,7 @@ from fauve.errors import FauveError, NoOverlapError
 from fauve.fitting.spectra.auto import AUTO, CHOICES, GridSource, choose, grid_for, is_auto
 from fauve.fitting.spectra.block import BlockFitter
 from fauve.fitting.spectra.constraints import UserConstraints
+from fauve.fitting.spectra.credit import citations, describe_grids
 from fauve.fitting.spectra.elements import choose_elements
 from fauve.fitting.spectra.indices import EMISSION_NAMES
 from fauve.fitting.spectra.methods import choose_method
@@ -170,7 +171,9 @@ class Fitter:
         }
         units |= {f"{ratio(element).name}_limit": "dex" for element in self.elements}
         columns = {**result.columns, **matched}
-        return replace(result, source=source, units=units, columns=columns, meta=self.meta())
+        used = describe_grids(self._problems[choice].grid for choice in np.unique(choices))
+        meta = self.meta() | {"grids": used}
+        return replace(result, source=source, units=units, columns=columns, meta=meta)
 
     def _fit_rows(
         self, spectra: Spectra, chosen: Array, choice: int, given: Constraints
@@ -228,6 +231,7 @@ class Fitter:
         """Return what a catalogue records of the grid and the settings."""
         settings = {k: describe(v) for k, v in self.settings.keywords().items() if k != "threads"}
         meta = {"grid": AUTO if self._is_auto else self.grid.digest, "settings": settings}
+        meta["cite"] = citations(settings)
         if self.elements and self.grid.responses and not self._is_auto:
             meta["responses"] = self.grid.responses.digest
         return meta
@@ -259,5 +263,15 @@ class Fitter:
 
 
 def fit(grid: GridSource, spectra: Any, **settings: Any) -> Result:
-    """Fit spectra with a grid. The settings are those of `Fitter`."""
-    return Fitter(grid, **settings).fit(spectra, unmatched="raise")
+    """Fit spectra with a grid. The settings are those of `Fitter`.
+
+    Spectra that do not state them, such as a specutils `Spectrum`, also need `medium`, and
+    `resolution` or `fwhm`. Those mean what they do for `read_spectra`.
+    """
+    stated = {key: settings.pop(key) for key in ("medium", "resolution", "fwhm") if key in settings}
+    fitter = Fitter(grid, **settings)
+    if stated:
+        from fauve.formats import read_spectra
+
+        spectra = read_spectra(spectra, **stated)
+    return fitter.fit(spectra, unmatched="raise")
