@@ -48,6 +48,7 @@ class Problem(Model):
     # A step that promises this little moves the parameters by a fifth of a sigma. It is still
     # taken, and what is left after it is far smaller.
     stopping = Stopping(tolerance=0.04, most_evaluations=40)
+    line_signal: Array | float = 0.0
 
     def __init__(
         self,
