@@ -255,3 +255,22 @@ def test_a_surveys_id_is_also_an_integer_under_its_own_name(data, folder, name):
     spectra = read_spectra(data / folder)
     assert spectra.columns[name].dtype == np.int64
     assert spectra.columns[name].astype(str).tolist() == spectra.ids.tolist()
+
+
+def test_lamosts_exposures_have_both_arms_and_dates_in_utc(data):
+    found = read_spectra(data / "formats/lamost_mrs", exposures=True)
+    assert (len(found), len(found.arms), len(set(found.ids))) == (3, 2, 1)
+    assert found.columns["obsid"].tolist() == [744812076] * 3
+    # The header's DATE-OBS is 18:38 on this day, and LMJM rises by 23 and 47 minutes.
+    minutes = (found.columns["mjd"] - 58624) * 1440
+    np.testing.assert_allclose(minutes, 18 * 60 + 38 + np.array([0, 23, 47]))
+
+
+def test_an_apstars_visits_get_back_the_velocities_that_its_pipeline_took_out(data):
+    [path] = (data / "formats/apogee").glob("apStar*")
+    found, header = read_spectra(path, exposures=True), fits.getheader(path)
+    np.testing.assert_array_equal(np.nan_to_num(found.flux), fits.getdata(path, 1)[2:])
+    assert found.barycentric.ravel().tolist() == [header["VHELIO1"], header["VHELIO2"]]
+    np.testing.assert_allclose(found.columns["mjd"], [56376.50368, 56378.50282], rtol=0, atol=1e-5)
+    assert "rv_is_residual" not in found.columns
+    assert read_spectra(path).columns["rv_pipeline"] == pytest.approx(header["VHELIO"])

@@ -67,6 +67,10 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
         "A column or header key to copy into the catalogue. Repeatable.",
         {"callback": _names, "multiple": True, "metavar": "NAME"},
     ),
+    "exposures": (
+        "Take each exposure by itself, with its date, in place of their sum.",
+        {"is_flag": True, "default": None},
+    ),
 }
 
 

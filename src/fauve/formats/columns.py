@@ -12,12 +12,12 @@ from fauve.formats.contents import Contents, join_as_arms
 from fauve.formats.failures import Unclear
 from fauve.formats.fits import observation
 from fauve.formats.fits.header import Header
-from fauve.formats.layouts.layout import UNKNOWN, Layout
+from fauve.formats.layouts.layout import FASTEST_STAR, UNKNOWN, Layout
 from fauve.formats.lazy import Lazy, derived
 from fauve.formats.names import NOISE, medium_in, unit_in, without_medium
 from fauve.formats.options import ReadOptions
 from fauve.formats.roles import AXES, GROUPINGS, MOST_KINDS, assign_roles, is_keyword
-from fauve.formats.sheet import Sheet, as_number, as_text
+from fauve.formats.sheet import Sheet, as_number, as_text, floats_or_nan
 from fauve.formats.units import LEAST_RESOLUTION, angstroms_per
 from fauve.spectra.spectra import AT_REST
 
@@ -130,7 +130,43 @@ def _read_arm(
     contents.ids = found.ids if chosen_id else contents.ids
     if (integer_id := roles.get("id", layout.integer_id)) in INTEGER_IDS and grouping != "each":
         contents.integer_id = integer_id
+    if layout.velocity:
+        contents.facts |= _pipelines_velocity(contents, *layout.velocity)
+    if options.exposures:
+        _date_and_split(contents, sheet, layout)
     return contents
+
+
+def _one_each(contents: Contents, key: str) -> Any:
+    """Return a header's value or a column as a float for each spectrum, or else NaN."""
+    is_in_header = len(contents) == 1 and key in contents.sheet.meta
+    value = contents.sheet.meta[key] if is_in_header else contents.look_up(key)
+    if not getattr(value, "shape", ()):
+        return np.nan if (number := as_number(value)) is None else number
+    return floats_or_nan(value[:]) if value.shape == (len(contents),) else np.nan
+
+
+def _pipelines_velocity(
+    contents: Contents, key: str, error_key: str, unit: float
+) -> dict[str, Any]:
+    velocity, error = unit * _one_each(contents, key), unit * _one_each(contents, error_key)
+    known = abs(velocity) < FASTEST_STAR
+    return {
+        "rv_pipeline": np.where(known, velocity, np.nan),
+        "rv_pipeline_error": np.where(known & (error > 0) & (error < FASTEST_STAR), error, np.nan),
+    }
+
+
+def _date_and_split(contents: Contents, sheet: Sheet, layout: Layout) -> None:
+    if contents.ids is None:
+        raise FauveError(
+            "nothing says which star these exposures are of; name the ids (--column id=NAME)"
+        )
+    middle = None
+    if isinstance(sheet.meta, Header) and len(contents) == 1:
+        middle = observation.middle_of_exposure(sheet.meta)
+    contents.facts["mjd"] = middle or _one_each(contents, "mjd")
+    layout.split(contents, sheet)
 
 
 def _pixel_arrays(

@@ -12,7 +12,7 @@ from fauve.errors import FauveError
 from fauve.formats.lazy import side_by_side
 from fauve.formats.names import NOISE
 from fauve.formats.options import ReadOptions
-from fauve.formats.sheet import Sheet, as_ids, as_number, as_values
+from fauve.formats.sheet import Sheet, as_ids, as_values, floats_or_nan
 from fauve.formats.units import to_angstrom
 from fauve.spectra import Spectra
 from fauve.spectra.spectra import AT_REST
@@ -46,6 +46,7 @@ class Contents:
         mask_bits: the bits of `mask` that reject a pixel unless the user chooses others.
         look_up: returns the column or header value with a given name, or None.
         integer_id: the name under which the ids are also kept as integers, if any.
+        facts: further columns of numbers for the catalogue, such as `mjd`.
         frame: of the wavelengths, as in SPECSYS; or "DOPCOR" if IRAF's task has shifted them.
         void: the address of errors that were dropped for having no usable value.
         layout: its name.
@@ -72,6 +73,7 @@ class Contents:
     dec: Any = None
     look_up: Callable[[str], Any] = lambda name: None
     integer_id: str = ""
+    facts: dict[str, Any] = field(default_factory=dict)
     frame: str | None = None
     void: str = ""
     layout: str = ""
@@ -200,8 +202,9 @@ class Contents:
     def _columns(self, rows: slice, carry: tuple[str, ...]) -> dict[str, Any]:
         position = {"ra": self.ra, "dec": self.dec}
         columns = {
-            k: _degrees(_per_spectrum(v, rows)) for k, v in position.items() if v is not None
+            k: floats_or_nan(_per_spectrum(v, rows)) for k, v in position.items() if v is not None
         }
+        columns |= {name: _per_spectrum(value, rows) for name, value in self.facts.items()}
         for name in carry:
             value = self.look_up(name.lower())
             if value is None or getattr(value, "shape", ()) not in ((), (len(self),)):
@@ -269,14 +272,6 @@ def _as_integers(name: str, ids: Any) -> dict[str, Any]:
             int(i) if i.isdecimal() and int(i) < 2**63 else 0 for i in np.ravel(ids).tolist()
         ]
         return {name: np.array(numbers, np.int64)} if any(numbers) else {}
-
-
-def _degrees(values: Any) -> Any:
-    """Keep a position's column numeric, whatever one file has in it."""
-    values = as_values(values)
-    if values.dtype.kind == "U":
-        return np.array([as_number(value) for value in values.flat], float).reshape(values.shape)
-    return values.astype(np.float64)
 
 
 def _either(given: Any, default: Any) -> Any:

@@ -32,6 +32,7 @@ class ReadOptions:
             one extension ("hdu2.flux"), or "none". The id may also be "file" if all the rows
             are one star's, or "each" if none go together.
         carry: columns or header keys to copy into the catalogue.
+        exposures: read each exposure in place of their sum, with its date as the column `mjd`.
     """
 
     medium: str | None = None
@@ -43,6 +44,7 @@ class ReadOptions:
     barycentric: float | None = None
     columns: Any = ()
     carry: Any = ()
+    exposures: bool = False
 
     def __post_init__(self) -> None:
         if self.resolution is not None and self.fwhm is not None:

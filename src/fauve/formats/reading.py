@@ -37,13 +37,14 @@ def read_spectra(source: Any, *, join: bool = False, **options: Any) -> Spectra:
         join: whether spectra with the same id, such as GALAH's four cameras or repeated visits,
             become the arms of one.
         **options: `medium`, `resolution`, `fwhm`, `unit`, `mask_bits`, `correlation`,
-            `barycentric`, `columns` and `carry`, as in `ReadOptions`.
+            `barycentric`, `columns`, `carry` and `exposures`, as in `ReadOptions`.
     """
     known = [option.name for option in fields(ReadOptions)]
     for name in options.keys() - set(known):
         raise FauveError(f"{name!r} is not an option for reading; choose from {', '.join(known)}")
-    spectra = concatenate(list(_read_any(source, ReadOptions(**options), join)))
-    return join_by_id(spectra) if join else spectra
+    chosen = ReadOptions(**options)
+    spectra = concatenate(list(_read_any(source, chosen, join)))
+    return join_by_id(spectra, chosen.exposures and "mjd" in spectra.columns) if join else spectra
 
 
 def _read_any(source: Any, options: ReadOptions, joining: bool) -> Iterator[Spectra]:

@@ -102,14 +102,15 @@ def _candidates(
 
 
 def _grouped(found: list[Contents], tables: str, grouping: str | None) -> list[Contents]:
-    """Join the tables or images that are the orders or arms of one star."""
+    """Join the tables or images that are the orders or arms of one star, at one date."""
     if grouping == "each" or any(len(one) > 1 or one.wavelength is None for one in found):
         return found
-    stars: dict[str | None, list[Contents]] = {}
+    stars: dict[tuple[str | None, str], list[Contents]] = {}
     for contents in found:
-        stars.setdefault(None if grouping == "file" else contents.first_id(), []).append(contents)
+        name = None if grouping == "file" else contents.first_id()
+        stars.setdefault((name, str(contents.facts.get("mjd"))), []).append(contents)
     grouped = []
-    for name, parts in stars.items():
+    for (name, _), parts in stars.items():
         if parts[1:] and not (tables == "arms" or grouping == "file"):
             axes = (np.atleast_2d(part.wavelength[:]) for part in parts)
             if not rows.are_orders(np.vstack(list(map(rows.wavelength_ranges, axes)))):

@@ -202,6 +202,14 @@ def as_values(values: Any) -> NDArray[Any]:
     return as_text(values)
 
 
+def floats_or_nan(values: Any) -> NDArray[np.float64]:
+    """Return values as floats, with NaN for whatever else one file may have among them."""
+    values = as_values(values)
+    if values.dtype.kind == "U":
+        return np.array([as_number(value) for value in values.flat], float).reshape(values.shape)
+    return values.astype(np.float64)
+
+
 def as_number(value: Any) -> float | None:
     """Return a value of the metadata as a finite number, or None."""
     if value is None:

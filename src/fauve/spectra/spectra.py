@@ -22,6 +22,10 @@ PIXEL_FIELDS = ("flux", "error", "mask", "wavelength", "resolution", "fwhm")
 AT_REST = "rv_is_residual"
 """The column that marks spectra which came at rest, so that a fitted velocity is not the star's."""
 
+COLUMN_UNITS = {"ra": "deg", "dec": "deg", "mjd": "d"}
+"""Of the columns that readers add."""
+COLUMN_UNITS |= {"rv_pipeline": "km / s", "rv_pipeline_error": "km / s"}
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Spectra:

@@ -1,6 +1,6 @@
 """Put blocks of spectra together: end to end as more objects, or side by side as more arms."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -79,16 +79,22 @@ def join_arms(arms: Sequence[Spectra]) -> Spectra:
     )
 
 
-def join_by_id(spectra: Spectra) -> Spectra:
-    """Join the rows that share an id as the arms of one object, in order of first appearance."""
+def join_by_id(spectra: Spectra, exposures: bool = False) -> Spectra:
+    """Join the rows that share an id as the arms of one object, in order of first appearance.
+
+    `exposures` stay apart unless they also share their `mjd`.
+    """
     if spectra.ids is None:
         raise FauveError("the spectra have no ids to join them by; give them `ids`")
-    groups: dict[str | int, list[int]] = {}
-    for row, name in enumerate(spectra.ids.tolist()):
-        groups.setdefault(name or row, []).append(row)
+    names = [name or row for row, name in enumerate(spectra.ids.tolist())]
+    # A date that is NaN equals no other.
+    keys = list(zip(names, spectra.columns["mjd"].tolist(), strict=True)) if exposures else names
+    groups: dict[Hashable, list[int]] = {}
+    for row, key in enumerate(keys):
+        groups.setdefault(key, []).append(row)
     columns = dict(spectra.columns)
     for row in np.flatnonzero(columns.pop(ID_IS_MADE_UP, 0) == 1).tolist():
-        if len(rows := groups[spectra.ids[row] or row]) > 1:
+        if len(rows := groups[keys[row]]) > 1:
             files = " and ".join(columns["file"][rows[:2]]) if "file" in columns else "the spectra"
             raise FauveError(
                 f"{files} would be joined as {str(spectra.ids[row])!r}, which is only a file's "

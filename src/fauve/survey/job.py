@@ -26,6 +26,7 @@ from fauve.survey.part import Part
 from fauve.survey.plan import Task
 from fauve.survey.prefetch import prefetched
 from fauve.survey.sample import Cutoff, Sample
+from fauve.survey.velocities import disagreements
 
 PART_BYTES = 16 << 20
 """A task on one large file hands over its rows whenever they come to this."""
@@ -112,7 +113,7 @@ class Job:
         """Gather small chunks until they are worth a call of the fitter."""
         if self.join:
             if every := list(chunks):
-                yield [join_by_id(concatenate(every))]
+                yield [join_by_id(concatenate(every), self.reading.exposures)]
             return
         group, pixels = [], 0
         for chunk in chunks:
@@ -140,7 +141,7 @@ class Job:
                 result = replace(result, arrays={"wavelength": wavelength, **result.arrays})
             sample = Sample.of(spectra, result, order.task.number, first + rows, order.cutoff)
             part = Part.of(result, sample=sample, n_outside=n_outside, outside=outside)
-            parts.append(replace(part, notes=spectra.note_counts()))
+            parts.append(replace(part, notes=spectra.note_counts() + disagreements(result)))
             places.append(rows)
         return Part.joined(parts, np.argsort(np.concatenate(places)))
 

@@ -18,6 +18,7 @@ from fauve.survey.part import Part, array_shapes
 from fauve.survey.prefetch import prefetched
 from fauve.survey.sample import Sample
 from fauve.survey.side_file import is_sole_owner, side_file, write_arrays
+from fauve.survey.velocities import with_variability
 
 FAILURES_RECORDED = 100
 
@@ -43,7 +44,8 @@ def describe(
 def gather(heading: Heading, parts: Sequence[Part]) -> Result:
     """Return parts that are in memory as one result."""
     whole = Part.joined(parts)
-    return replace(Result.from_catalog(heading, [whole.rows]), arrays=whole.arrays)
+    result = Result.from_catalog(*with_variability(heading, lambda: [whole.rows]))
+    return replace(result, arrays=whole.arrays)
 
 
 def _rows(parts: Sequence[Part]) -> Iterator[Rows]:
@@ -56,11 +58,12 @@ def write(
     """Write the side file, if there are arrays for it, and then the catalogue."""
     # The models of a catalogue that is replaced would pass for those of the new one.
     outdated = not array_shapes(parts) and is_sole_owner(output)
+    heading, chunks = with_variability(heading, lambda: _rows(parts))
     with ExitStack() as stack:
         if array_shapes(parts):
             side = atomic_output(side_file(output), overwrite=overwrite, scratch=scratch)
             write_arrays(stack.enter_context(side), heading, parts)
-        chunks = prefetched(_rows(parts)) if scratch else _rows(parts)
+        chunks = prefetched(chunks) if scratch else chunks
         write_chunks(output, heading, chunks, overwrite=overwrite, scratch=scratch)
     if outdated:
         side_file(output).unlink(missing_ok=True)

@@ -98,6 +98,8 @@ def fit_survey(
     """
     started = time.perf_counter()
     job = Job(_check_fitter(fitter), _check_reading(reading), join)
+    if job.reading.exposures and "rv" not in job.fitter.names():
+        raise FauveError("exposures are compared by their one rv; fit it, and not for each arm")
     path = None if output is None else Path(output).expanduser()
     inputs = list_inputs(source, path)
     identity = identify(job, inputs, shard)

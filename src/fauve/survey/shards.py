@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
-from itertools import accumulate, chain
+from itertools import accumulate, chain, starmap
 from os import PathLike
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from fauve.survey.attachments import combine
 from fauve.survey.outputs import FAILURES_RECORDED
 from fauve.survey.prefetch import prefetched
 from fauve.survey.side_file import SUFFIX
+from fauve.survey.velocities import with_variability
 from fauve.wording import first_few
 
 
@@ -28,8 +29,8 @@ def merge_shards(
     """
     check_catalog(output, overwrite=overwrite)
     files = [file for file in list_files(source) if not file.name.endswith(SUFFIX)]
-    shards = _in_order([(file, *open_catalog(file)) for file in files])
-    headings = [heading for _, heading, _ in shards]
+    shards = _in_order([(file, open_catalog(file)[0]) for file in files])
+    headings = [heading for _, heading in shards]
     *firsts, n_rows = accumulate((heading.meta["n_rows"] for heading in headings), initial=0)
     heading = reduce(Heading.joined, [h for h in headings if h.meta["n_rows"]] or headings)
     unreadable = [failure for h in headings for failure in h.meta["unreadable"]]
@@ -39,12 +40,14 @@ def merge_shards(
     meta["unreadable"] = unreadable[:FAILURES_RECORDED]
     attached = combine(list(zip(firsts, (h.attachments for h in headings), strict=True)))
     heading = replace(heading, meta=meta, attachments=attached)
-    chunks = chain.from_iterable(_counted(*shard) for shard in shards)
+    heading, chunks = with_variability(
+        heading, lambda: chain.from_iterable(starmap(_counted, shards))
+    )
     write_chunks(output, heading, prefetched(chunks), overwrite=overwrite)
     return heading
 
 
-Shard = tuple[Path, Heading, Iterator[Rows]]
+Shard = tuple[Path, Heading]
 
 
 def _in_order(shards: Sequence[Shard]) -> list[Shard]:
@@ -77,7 +80,7 @@ def _check_same_files(shards: Sequence[Shard]) -> None:
 
     A copy in another place may have other times, but a file that stayed in its place may not.
     """
-    prints = {p: h.meta["fingerprints"] for p, h, _ in shards if "fingerprints" in h.meta}
+    prints = {p: h.meta["fingerprints"] for p, h in shards if "fingerprints" in h.meta}
     first_at: dict[str, Path] = {}
     for path, own in prints.items():
         if own["content"] != prints[first := next(iter(prints))]["content"]:
@@ -94,9 +97,9 @@ def _check_same_files(shards: Sequence[Shard]) -> None:
             )
 
 
-def _counted(path: Path, heading: Heading, chunks: Iterator[Rows]) -> Iterator[Rows]:
+def _counted(path: Path, heading: Heading) -> Iterator[Rows]:
     n_rows = 0
-    for rows in chunks:
+    for rows in open_catalog(path)[1]:
         n_rows += len(rows)
         yield rows
     if n_rows != heading.meta["n_rows"]:

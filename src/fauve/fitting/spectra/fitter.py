@@ -32,6 +32,7 @@ from fauve.models.spectrum.problem import Problem
 from fauve.models.spectrum.problems import Problems
 from fauve.result import Result
 from fauve.spectra import Spectra
+from fauve.spectra.spectra import COLUMN_UNITS
 
 # A block holds about this many pixels: enough to hide Python's share of the work, and few enough
 # to stay in the last level of cache.
@@ -162,7 +163,7 @@ class Fitter:
         if not np.array_equal(rows, np.arange(n)):
             result = result.spread(rows, n)
         source = {"id": np.arange(n) if spectra.ids is None else spectra.ids, **spectra.columns}
-        units = {"ra": "deg", "dec": "deg"} | {p.name: p.unit for p in table.parameters if p.unit}
+        units = COLUMN_UNITS | {p.name: p.unit for p in table.parameters if p.unit}
         units |= {
             f"{name}{suffix}": "Angstrom"
             for name in EMISSION_NAMES

@@ -19,8 +19,8 @@ _GIVEN = ("ESO QC VRAD BARYCOR", "ESO DRS BERV", "TNG DRS BERV", "BERV")
 _RESOLVING_POWERS = ("SPEC_RES", "RESOLUTION", "RESPOWER", "SPECRP", "SPECRES")
 # Apache Point and Las Campanas, which APOGEE names but does not place.
 _SITES = {"APO": (-105.820, 32.780), "LCO": (-70.692, -29.015)}
-_MJD_ZERO = 2400000.5
-_DAY = 86400.0
+MJD_ZERO = 2400000.5
+DAY = 86400.0
 
 
 def stated_facts(header: Header, alone: bool) -> dict[str, Any]:
@@ -70,7 +70,7 @@ def stated_resolution(header: Header) -> float | None:
 
 def barycentric_correction(header: Header) -> float | None:
     """Return the km/s to add to a velocity measured at the telescope, if the header allows."""
-    (ra, dec), mjd = position(header), _middle_of_exposure(header)
+    (ra, dec), mjd = position(header), middle_of_exposure(header)
     site = _degrees(header.first(*_LONGITUDE)), _degrees(header.first(*_LATITUDE))
     site = _SITES.get(header.text("TELESCOP")[:3], site) if None in site else site
     if header.text("SPECSYS") == "GEOCENTR":
@@ -83,17 +83,23 @@ def barycentric_correction(header: Header) -> float | None:
     return observer_velocity(ra, dec, mjd, *site)
 
 
-def _middle_of_exposure(header: Header) -> float | None:
-    if (middle := as_number(header.first("MJD-AVG", "MJD-MID"))) is not None:
+def as_mjd(date: str) -> float | None:
+    """Convert a date and time such as "2021-11-09T19:57:25.3"."""
+    if not re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d(:\d\d){0,2}(\.\d+)?", date):
+        return None
+    return float((np.datetime64(date) - np.datetime64("1858-11-17")) / np.timedelta64(1, "D"))
+
+
+def middle_of_exposure(header: Header) -> float | None:
+    """Return the modified Julian date, if the header allows."""
+    if (middle := as_number(header.first("MJD-AVG", "MJD-MID", "UTMJD"))) is not None:
         return middle
     if (middle := as_number(header.get("JD-MID"))) is not None:
-        return middle - _MJD_ZERO
-    start, date = as_number(header.get("MJD-OBS")), header.text("DATE-OBS")
-    if start is None and re.fullmatch(r"\d{4}-\d\d-\d\dT[\d:.]+", date):
-        start = (np.datetime64(date) - np.datetime64("1858-11-17")) / np.timedelta64(1, "D")
+        return middle - MJD_ZERO
+    start = as_number(header.get("MJD-OBS")) or as_mjd(header.text("DATE-OBS"))
     if start is None:
         return None
-    end = as_number(header.get("MJD-END")) or start + (as_number(header.get("EXPTIME")) or 0) / _DAY
+    end = as_number(header.get("MJD-END")) or start + (as_number(header.get("EXPTIME")) or 0) / DAY
     return (start + end) / 2
 
 
@@ -109,8 +115,8 @@ def observer_velocity(
     import erfa
 
     with warnings.catch_warnings(action="ignore", category=erfa.ErfaWarning):
-        velocity = erfa.epv00(_MJD_ZERO, mjd)[1]["v"] * erfa.DAU / _DAY
+        velocity = erfa.epv00(MJD_ZERO, mjd)[1]["v"] * erfa.DAU / DAY
     if longitude is not None and latitude is not None:
         site = np.radians([longitude, latitude])
-        velocity = velocity + erfa.pvtob(*site, 0, 0, 0, 0, erfa.era00(_MJD_ZERO, mjd))["v"]
+        velocity = velocity + erfa.pvtob(*site, 0, 0, 0, 0, erfa.era00(MJD_ZERO, mjd))["v"]
     return float(velocity @ erfa.s2c(*np.radians([ra, dec]))) / 1000

@@ -8,6 +8,9 @@ from typing import Any, Literal
 from fauve.formats.contents import Contents
 from fauve.formats.sheet import Sheet
 
+FASTEST_STAR = 5000.0
+"""Km/s. A pipeline's velocity beyond this marks a failure, or a galaxy."""
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -28,7 +31,10 @@ class Layout:
         mask_bits: the bits of the mask that reject a pixel. By default all do.
         id_keys: the header keys that may name the star.
         integer_id: the survey's own name for the id, if that is one of `INTEGER_IDS`.
+        velocity: the header keys or columns with the pipeline's velocity and its error, and the
+            km/s in their unit.
         finish: changes the `Contents` in ways that none of the above can say.
+        split: changes them further when single exposures are asked for.
     """
 
     name: str
@@ -47,7 +53,9 @@ class Layout:
     mask_bits: int | None = None
     id_keys: tuple[str, ...] = ()
     integer_id: str = ""
+    velocity: tuple[str, str, float] | None = None
     finish: Callable[[Contents, Sheet], None] = lambda contents, sheet: None
+    split: Callable[[Contents, Sheet], None] = lambda contents, sheet: None
 
     def recognises(self, sheet: Sheet) -> bool:
         for key, start in self.keys.items():

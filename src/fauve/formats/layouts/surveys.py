@@ -11,15 +11,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fauve.formats.contents import Contents
+from fauve.formats.layouts import exposures
 from fauve.formats.layouts.layout import Layout
 from fauve.formats.lazy import derived
 from fauve.formats.sheet import Sheet, as_number, as_text
-from fauve.spectra.wavelengths import FWHM_PER_SIGMA
+from fauve.spectra.wavelengths import FWHM_PER_SIGMA, SPEED_OF_LIGHT
 
 # `wdisp` is a Gaussian's sigma, in pixels of 1e-4 in log10(wavelength).
 _RESOLUTION_AT_UNIT_WDISP = 1 / (FWHM_PER_SIGMA * 1e-4 * math.log(10))
 _SDSS_RESOLUTION, _GALAH_RESOLUTION = 2000.0, 28_000.0
 _DESI_FWHM, _INDO_US_FWHM = 1.7, 1.35
+_REDSHIFT = ("z", "z_err", SPEED_OF_LIGHT)
 
 
 def _fill_gaps(widths: Any, nominal: float) -> NDArray[np.float64]:
@@ -141,6 +143,8 @@ _LAMOST = Layout(
     resolution=1800,
     id_keys=("OBSID",),
     integer_id="obsid",
+    velocity=_REDSHIFT,
+    split=exposures.lamost,
 )
 _MEDIUM_LAMOST = replace(_LAMOST, instrument="LAMOST-MRS", tables="arms", resolution=7500)
 _SDSS = Layout(
@@ -153,6 +157,7 @@ _SDSS = Layout(
     resolution=_SDSS_RESOLUTION,
     # FULLREJECT, BRIGHTSKY, NODATA, COMBINEREJ and BADSKYCHI. Bits under 16 mark whole fibres.
     mask_bits=sum(1 << bit for bit in (18, 22, 24, 25, 27)),
+    velocity=_REDSHIFT,
     finish=_sdss_fibres,
 )
 _SDSS_IMAGE = replace(_SDSS, keys={"TELESCOP": "SDSS", "COEFF0": ""}, holds="image:4")
@@ -167,7 +172,9 @@ _APOGEE = Layout(
     resolution=22_500,
     mask_bits=0x50FF,  # Bad pixels and calibrations, SIG_SKYLINE and NOT_ENOUGH_PSF.
     id_keys=("OBJID", "OBJ", "APOGEE_ID"),
+    velocity=("vhelio", "verr", 1),
     finish=_apogee_gaps_and_correction,
+    split=exposures.apogee,
 )
 _MWM = Layout(
     "SDSS-V mwmStar or mwmVisit",
@@ -182,7 +189,7 @@ _MWM = Layout(
 
 LAYOUTS = [
     replace(_MEDIUM_LAMOST, name="LAMOST-MRS", keys={**_LAMOST.keys, "EXTNAME": "COADD_[BR]"}),
-    # Single exposures follow the sums, so they serve only where there are no sums.
+    # Single exposures follow the sums, so they serve only if asked for, or if there are no sums.
     replace(_MEDIUM_LAMOST, name="LAMOST-MRS exposures", keys={**_LAMOST.keys, "EXTNAME": "[BR]-"}),
     _LAMOST,
     # The third row holds wavelengths only in later releases, and the header always does.
@@ -228,6 +235,7 @@ LAYOUTS = [
             "id": "file",
         },
         frame="TOPOCENT",
+        velocity=("vhelio", "vraderr", 1),
     ),
     *(
         replace(
@@ -265,6 +273,7 @@ LAYOUTS = [
         medium="air",
         resolution=_GALAH_RESOLUTION,
         integer_id="sobject_id",
+        velocity=("rv", "e_rv", 1),
         finish=_galah_star,
     ),
     Layout(
