@@ -13,7 +13,7 @@ from fauve.formats import match_rows
 from fauve.spectra.resampling import resampling
 from fauve.spectra.sky import NIGHT_SKY
 from fauve.spectra.wavelengths import FWHM_PER_SIGMA, SPEED_OF_LIGHT, convert_medium
-from scripts.build_rvs import with_galactic_alpha
+from scripts.build_grids import with_galactic_alpha
 
 NAMES = ("teff", "logg", "mh")
 N_FOLDS = 5

@@ -1,4 +1,3 @@
-from .assess.calibration import calibrate as calibrate
 from .assess.forecast import forecast as forecast
 from .assess.grid_check import check_grid as check_grid
 from .assess.simulate import Simulation as Simulation
@@ -20,6 +19,9 @@ from .formats import write_spectra as write_spectra
 from .formats.responses import add_responses as add_responses
 from .grid import Grid as Grid
 from .imaging.sources import fit_sources as fit_sources
+from .learning import calibrate as calibrate
+from .learning import train as train
+from .learning.model_errors import Allowances as Allowances
 from .likelihood.simulation import bootstrap as bootstrap
 from .likelihood.simulation import monte_carlo as monte_carlo
 from .projection.kernel import Kernel as Kernel

@@ -13,7 +13,6 @@ from typing import Any
 
 import click
 
-from fauve.cli.calibrate import calibrate
 from fauve.cli.demo import demo
 from fauve.cli.ferre import ferre
 from fauve.cli.fit import fit, merge
@@ -21,6 +20,7 @@ from fauve.cli.forecast import forecast
 from fauve.cli.grid import grid
 from fauve.cli.grid_check import check
 from fauve.cli.inspect import inspect
+from fauve.cli.learn import calibrate, train
 from fauve.cli.report import report
 from fauve.cli.simulate import simulate
 from fauve.cli.sources import sources
@@ -92,6 +92,7 @@ def main() -> None:
 
 
 main.add_command(calibrate)
+main.add_command(train)
 main.add_command(demo)
 main.add_command(ferre)
 main.add_command(fit)

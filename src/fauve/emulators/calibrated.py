@@ -112,6 +112,7 @@ class Calibrated(Synthetic):
 
     def width_ratio(self, axis: Array, width: Array) -> float:
         stated, reference = width.mean(), self._reference_width(axis)
+        reference *= self._learnt.own_width or 1
         return 1.0 if not stated else float(stated / reference) if reference else np.inf
 
     def with_true_width(self, spectra: Spectra) -> Spectra:

@@ -31,6 +31,8 @@ class Calibration:
         kinds: (n_nodes,) the kind of star of each node, where there are several.
         local_scatter: (c, p) what adds to `scatter` in quadrature, in each pixel of each kind.
         foreign_floor: (d, d) what another instrument adds to the floor. By default it doubles it.
+        own_width: the references' line width before they were smoothed, as a share of `line_width`.
+            Spectra whose width is far from that are taken to be from another instrument.
     """
 
     wavelength: Array
@@ -49,6 +51,7 @@ class Calibration:
     kinds: Array | None = None
     local_scatter: Array | None = None
     foreign_floor: Array | None = None
+    own_width: float | None = None
 
     def arrays(self) -> dict[str, Any]:
         """Return everything that affects a fit, by name."""

@@ -50,6 +50,8 @@ class Grid:
         fwhm: the width of the models' line-spread function in Angstrom.
         units: of the parameters, by name.
         tolerance: the rms error that compression may add, relative to each model's flux.
+        lengths: (d,) how far each parameter must change to alter a model as much. This guides the
+            interpolation of scattered nodes, which by default takes each parameter's range.
         description: a line that says what the models are and whom to credit.
 
     `read_grid` sets the attribute `name`, which catalogues record.
@@ -67,16 +69,18 @@ class Grid:
         fwhm: Any = None,
         units: Mapping[str, str] | None = None,
         tolerance: float = TOLERANCE,
+        lengths: Any = None,
         description: str = "",
     ) -> None:
         nodes = _check_nodes(parameters)
-        self.names = _check_names(names, nodes.shape[1])
+        self.names = check_names(names, nodes.shape[1])
         usual = {name: _USUAL_UNITS[name] for name in self.names if name in _USUAL_UNITS}
         self.units = usual if units is None else dict(units)
         if not 0 <= tolerance < 1:
             raise FauveError(f"tolerance is {tolerance}; give a fraction of the flux, such as 2e-4")
         self.tolerance, self.description = float(tolerance), description
         self.name = ""
+        self.lengths = None if lengths is None else _check_lengths(lengths, nodes.shape[1])
         self.medium = check_medium(medium)
         self.calibration: Calibration | None = None
         self._responses: Callable[[], Responses] | Responses | None = None
@@ -143,7 +147,9 @@ class Grid:
     @cached_property
     def layout(self) -> Nodes:
         """How the nodes are arranged."""
-        return (Lattice if Lattice.suits(self.parameters) else Scattered)(self.parameters)
+        if self.lengths is None and Lattice.suits(self.parameters):
+            return Lattice(self.parameters)
+        return Scattered(self.parameters, self.lengths)
 
     @property
     def holes(self) -> Array:
@@ -238,6 +244,7 @@ class Grid:
         factors = self.factors
         contents = [self.parameters, factors.coefficients, factors.components, factors.scale]
         contents += [self.wavelength, self.resolution, self.fwhm]
+        contents += [] if self.lengths is None else [self.lengths]
         if self.calibration is not None:
             contents += self.calibration.arrays().values()
         digest = hashlib.sha256(repr((self.names, self.medium, self.tolerance)).encode())
@@ -277,13 +284,20 @@ def _check_nodes(parameters: Any) -> Array:
     return nodes
 
 
-def _check_names(names: Sequence[str] | None, n_parameters: int) -> tuple[str, ...]:
+def check_names(names: Sequence[str] | None, n_parameters: int) -> tuple[str, ...]:
     names = [f"p{i}" for i in range(n_parameters)] if names is None else list(map(str, names))
     if len(set(names)) != n_parameters or len(names) != n_parameters:
         raise FauveError(f"names are {names}; give {n_parameters} different ones")
     if taken := _RESERVED.intersection(names):
         raise FauveError(f"a catalogue has its own {taken.pop()!r}; rename that parameter")
     return tuple(names)
+
+
+def _check_lengths(lengths: Any, n_parameters: int) -> Array:
+    lengths = as_floats(lengths, "lengths").astype(np.float64)
+    if lengths.shape != (n_parameters,) or not (np.isfinite(lengths) & (lengths > 0)).all():
+        raise FauveError(f"lengths must be {n_parameters} positive numbers, one for each parameter")
+    return lengths
 
 
 def _check_width(width: Any, name: str, order: Array) -> Any:

@@ -36,9 +36,10 @@ _HOLE = 1.75
 class Scattered(Nodes):
     """The layout of nodes that lie on no lattice."""
 
-    def __init__(self, nodes: Array) -> None:
+    def __init__(self, nodes: Array, lengths: Array | None = None) -> None:
         super().__init__(nodes)
         self.centre, span = nodes.mean(axis=0), np.ptp(nodes, axis=0)
+        span = span if lengths is None else lengths * (span / lengths).max()
         self.step = np.where(span > 0, span, 1) / len(nodes) ** (1 / len(self.varying))
 
     def places(self, points: Array) -> Array:

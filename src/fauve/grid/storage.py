@@ -19,11 +19,11 @@ if TYPE_CHECKING:
 FORMAT = "fauve grid"
 VERSION = 2
 
-BUNDLED = ("rvs", "rvs-raw")
-"""The bundled grid, with its calibration and without."""
+BUNDLED = ("rvs", "rvs-raw", "optical", "optical-raw")
+"""The bundled grids, each with its calibration and without."""
 
 _FACTORS = ("coefficients", "components", "scale")
-_OPTIONAL = ("wavelength", "resolution", "fwhm")
+_OPTIONAL = ("wavelength", "resolution", "fwhm", "lengths")
 _SETTINGS = ("names", "units", "medium", "tolerance", "description")
 _OF_RESPONSES = ("elements", "names", "medium", "calibration")
 
@@ -71,11 +71,10 @@ def load_grid(path: str | PathLike[str]) -> Grid:
 
 def load_bundled(name: str) -> Grid:
     """Read one of `BUNDLED`."""
-    with resources.as_file(resources.files("fauve.grid") / "data" / "rvs.h5") as path:
-        grid = load_grid(path).with_responses(
-            partial(_bundled_responses, name.removesuffix("-raw"))
-        )
-    return grid.with_calibration(None) if name == "rvs-raw" else grid
+    stem = name.removesuffix("-raw")
+    with resources.as_file(resources.files("fauve.grid") / "data" / f"{stem}.h5") as path:
+        grid = load_grid(path).with_responses(partial(_bundled_responses, stem))
+    return grid if name == stem else grid.with_calibration(None)
 
 
 @cache

@@ -10,6 +10,7 @@ from fauve.assess.grid_check import GridCheck
 from fauve.assess.validate import Validation
 from fauve.grid import Grid
 from fauve.kernels.jit import Array
+from fauve.learning.record import accuracy_table, remarks
 from fauve.report import plot
 from fauve.report.catalog import flag_parts
 from fauve.report.page import Page, Parts, Picture, Section, Table
@@ -143,20 +144,13 @@ def calibration_page(grid: Grid) -> Page:
     assert grid.calibration is not None
     record = grid.calibration.record
     headlines = {"reference stars": f"{record['n_stars']:,}"}
-    cells = [["", "scatter", "rms", "coverage", "floor"]]
-    floors = dict(zip(grid.names, np.sqrt(np.diag(grid.calibration.floor)), strict=True))
-    for name, stages in record["accuracy"].items():
-        forms = {"scatter": number, "rms": number, "coverage": percent}
-        changes = [
-            " → ".join(form(stages[stage][key]) for stage in ("before", "after"))  # type: ignore[operator]
-            for key, form in forms.items()
-        ]
-        cells.append([with_unit(name, grid.units), *changes, number(floors[name])])
+    cells = accuracy_table(record, grid.units)
+    for name, (shown, scatter, *_) in zip(record["accuracy"], cells[1:], strict=True):
         if name not in record["unlabelled"] and len(headlines) < _MOST_HEADLINES:
-            headlines[f"scatter in {with_unit(name, grid.units)}"] = changes[0]
+            headlines[f"scatter in {shown}"] = scatter
     explained = (
-        "Before and after, cross-validated. The scatter is 1.4826 times the median miss. The floor "
-        "is added to every error, so that they cover 68% of the labels."
+        "An arrow leads from the plain models to the calibrated ones. The scatter is 1.4826 times "
+        "the median miss. A floor is added to every error, so that they cover 68% of the labels."
     )
     sections = [
         Section("Accuracy", [explained, Table(cells), picture]),
@@ -171,15 +165,7 @@ def calibration_page(grid: Grid) -> Page:
 
 
 def _references(grid: Grid, record: Mapping[str, Any]) -> Parts:
-    yield (
-        f"{record['n_stars']:,} were used. {record['n_left_out']:,} had no labels, labels outside "
-        "the grid, or too few pixels."
-    )
-    if record["unmatched"]:
-        yield f"Not matched: {record['unmatched']}."
-    if wrong := record["wrong_labels"]:
-        yield f"Left out, since their spectra contradict their labels: {', '.join(wrong)}."
-    for name in record["unlabelled"]:
-        yield f"{name} has no useful labels, so it gets a weak prior and no calibrated zero point."
+    yield f"{record['n_stars']:,} were used."
+    yield from remarks(record)
     caption = "Where reference stars are scarce, fits are flagged and their errors are widened."
     yield Picture.of(plot.references, grid, caption=caption)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from fauve.assess.calibration.references import labelled_inside, read_labels
 from fauve.assess.observing import (
     choose_instrument,
     describe_instrument,
@@ -20,11 +19,12 @@ from fauve.checks import check_count
 from fauve.errors import FauveError, FileError
 from fauve.fitting.spectra.auto import AUTO, GridSource
 from fauve.fitting.spectra.fitter import Fitter
-from fauve.formats import read_spectra
+from fauve.formats import read_spectra, read_table
 from fauve.formats.reading import CHUNK_PIXELS
 from fauve.grid import Grid
 from fauve.kernels.jit import Array
 from fauve.kernels.parallel import split
+from fauve.learning.labels import labelled_inside, read_labels
 from fauve.result import Result
 from fauve.spectra import Spectra
 
@@ -125,7 +125,7 @@ def _labelled(fitter: Fitter, source: Any, labels: Any, **reading: Any) -> Spect
         raise FileError(error.path, cause) from None
     columns = dict(spectra.columns)
     if labels is not None:
-        known, _ = read_labels(labels, fitter.grid, spectra)
+        known, _ = read_labels(read_table(labels), names, spectra)
         for name, values, errors in zip(names, known.values.T, known.errors.T, strict=True):
             columns |= {f"true_{name}": values, f"true_{name}_error": errors}
     elif not any(f"true_{name}" in columns for name in names):
@@ -138,7 +138,7 @@ def _inside(grid: Grid, spectra: Spectra) -> Array:
     """Return which spectra have some true values, and none that the grid could not reach."""
     unknown = np.full(len(spectra), np.nan)
     truth = np.column_stack([spectra.columns.get(f"true_{name}", unknown) for name in grid.names])
-    if not (inside := labelled_inside(truth, grid)).any():
+    if not (inside := labelled_inside(truth, grid.bounds)).any():
         raise FauveError("no spectrum has labels inside the grid; check their units and names")
     return inside
 

@@ -11,7 +11,7 @@ from fauve.spectra import Spectra
 GridSource = Grid | str | PathLike[str]
 
 AUTO = "auto"
-CHOICES = ("rvs", "rvs")
+CHOICES = ("rvs", "optical")
 
 # Between here and the range of `rvs` there is little but water vapour.
 _REDDEST_OPTICAL_START = 8100.0

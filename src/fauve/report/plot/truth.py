@@ -32,6 +32,7 @@ from fauve.wording import number
 
 _HONEST = 68.27
 _FEWEST_STARS = 10
+_MOST_COLUMNS = 5
 
 
 def recovery(validation: Validation, *, ax: Any = None) -> Any:
@@ -111,12 +112,20 @@ def calibration(grid: Grid, *, ax: Any = None) -> Any:
     """Draw the reference stars' fits against their labels, before and after, on (2, m) panels."""
     record = calibration_record(grid)
     stars = {stage: np.array(values, float) for stage, values in record["stars"].items()}
-    names = [name for name in record["accuracy"] if name not in record["unlabelled"]]
-    names = names or list(record["accuracy"])
-    axes = _columns(ax, len(names), sharex="col", sharey="col", height=5.4)
+    labelled = [name for name in grid.names if name in record["accuracy"]]
+    names = [name for name in labelled if name not in record["unlabelled"]] or labelled
+    names, shared = names[:_MOST_COLUMNS], "col" if "before" in stars else False
+    axes = _columns(ax, len(names), sharex="col", sharey=shared, height=5.4)
     for name, column in zip(names, axes.T, strict=True):
         j = grid.names.index(name)
+        if "before" not in stars:
+            # A trained grid has no plain models, so that panel shows the misses.
+            misses = stars["after"][:, j] - stars["labels"][:, j]
+            column[0].plot(stars["labels"][:, j], misses, ".", color=BLUE, ms=3)
+            column[0].set_ylabel("fitted less labelled")
         for each, stage, colour in zip(column, ("before", "after"), (MODEL, BLUE), strict=True):
+            if stage not in stars:
+                continue
             _against_truth(each, stars["labels"][:, j], stars[stage][:, j], colour)
             scatter = number(record["accuracy"][name][stage]["scatter"])
             each.text(0.04, 0.97, f"{stage}: scatter {scatter}", va="top", transform=each.transAxes)

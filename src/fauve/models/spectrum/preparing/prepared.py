@@ -34,7 +34,7 @@ _MARGIN = 16
 _END_SIGMAS = 2.5
 
 # Normalised models that span more than this in ln(wavelength) get a spline for their continuum.
-_WIDE = 0.3
+WIDE = 0.3
 
 # The spectra of one survey seldom differ in resolution by more than this factor.
 _OTHER_INSTRUMENT = 1.3
@@ -72,7 +72,7 @@ class PreparedGrid:
     def __init__(self, emulator: Emulator, setup: Setup, settings: ModelSettings) -> None:
         self.emulator, self.setup = emulator, setup
         self.shifts = doppler(np.array(settings.velocities or (0.0, 0.0)))
-        is_wide = np.ptp(emulator.span) > _WIDE and not emulator.grid.is_absolute
+        is_wide = np.ptp(emulator.span) > WIDE and not emulator.grid.is_absolute
         self.is_stellar = set(OWN_LABELS) <= set(emulator.grid.names) and bool(emulator.grid.medium)
         self.has_spline = settings.continuum == "spline" or (
             settings.continuum == "auto" and is_wide
