@@ -109,12 +109,12 @@ def _is_special(problem: Problem) -> Array:
 def _select(nested: Any, rows: Array) -> Any:
     if isinstance(nested, np.ndarray):
         return nested[rows]
-    return nested._make(_select(part, rows) for part in nested)
+    return nested and nested._make(_select(part, rows) for part in nested)
 
 
 def _assign(nested: Any, rows: Array, values: Any) -> None:
     if isinstance(nested, np.ndarray):
         nested[rows] = values
         return
-    for part, value in zip(nested, values, strict=True):
+    for part, value in zip(nested or (), values or (), strict=True):
         _assign(part, rows, value)
