@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import fauve
 from fauve import Flag, Result
 
 
@@ -58,3 +59,11 @@ def test_an_id_stays_text_in_a_notebook(result):
 
 def test_every_flag_has_advice():
     assert all(flag.advice.endswith(".") for flag in Flag)
+
+
+def test_joined_results_name_the_grids_of_them_all():
+    stars = fauve.simulate("rvs", 1)
+    parts = [fauve.fit(grid, stars) for grid in ("rvs-raw", "rvs")]
+    grids = fauve.Result.concatenate(parts).meta["grids"].values()
+    named = [(grid["name"], grid["calibration"] is None) for grid in grids]
+    assert named == [("rvs-raw", True), ("rvs", False)]

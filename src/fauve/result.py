@@ -188,6 +188,8 @@ class Result:
         for name in _ROW_MAPPINGS:
             mappings = [getattr(part, name) for part in parts]
             changes[name] = {key: np.concatenate([m[key] for m in mappings]) for key in mappings[0]}
+        if grids := {k: grid for part in parts for k, grid in part.meta.get("grids", {}).items()}:
+            changes["meta"] = {**parts[0].meta, "grids": grids}
         return replace(parts[0], **changes)
 
     def to_dict(self) -> dict[str, NDArray[Any]]:

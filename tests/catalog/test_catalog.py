@@ -183,8 +183,9 @@ def test_every_ucd_is_in_the_ivoas_vocabulary_and_order(own):
         parse_ucd(ucd, check_controlled_vocabulary=True)
 
 
-def test_every_column_of_a_fit_is_described():
-    result = fauve.fit("rvs", fauve.simulate("rvs", 2), profile=True)
+@pytest.mark.parametrize("setting", ["profile", "binary", "elements"])
+def test_every_column_of_a_fit_is_described(setting):
+    result = fauve.fit("auto", fauve.simulate("rvs", 2), **{setting: True})
     assert [column.name for column in result.to_table().itercols() if not column.meta] == []
 
 

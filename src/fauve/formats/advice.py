@@ -43,8 +43,9 @@ def _with_shape(name: str, sheet: Sheet) -> str:
 
 
 def _table_name(sheet: Sheet) -> str:
-    is_table = isinstance(sheet, FitsSheet) and sheet.hdu.is_table
-    return f"hdu{sheet.hdus.index(sheet.hdu)}" if isinstance(sheet, FitsSheet) and is_table else ""
+    if isinstance(sheet, FitsSheet) and sheet.hdu.is_table:
+        return f"hdu{sheet.hdus.index(sheet.hdu)}"
+    return ""
 
 
 def as_options(choice: Mapping[str, str]) -> str:

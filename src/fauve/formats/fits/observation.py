@@ -45,7 +45,7 @@ def position(header: Header) -> tuple[float | None, float | None]:
 
 
 def _degrees(value: Any, per_unit: float = 1) -> float | None:
-    if not (found := _SEXAGESIMAL.fullmatch(str(value).strip())):
+    if not (found := isinstance(value, str) and _SEXAGESIMAL.fullmatch(value.strip())):
         return as_number(value)
     size = per_unit * (int(found[2]) + int(found[3]) / 60 + float(found[4]) / 3600)
     return -size if found[1] == "-" else size
