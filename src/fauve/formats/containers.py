@@ -1,6 +1,5 @@
 """Recognise the kind of a file from its first bytes, unpack it, and open what is inside."""
 
-import gzip
 import io
 import math
 import os
@@ -11,6 +10,8 @@ from importlib import import_module
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 from zipfile import ZipFile
+
+from isal import igzip
 
 from fauve.errors import FauveError
 from fauve.formats.ferre.objects import frd_sheets
@@ -83,10 +84,12 @@ def _parts(file: IO[bytes], name: str, depth: int, disk: IO[bytes]) -> Iterator[
         raise FauveError("this holds archives inside archives; unpack it first")
     size = math.inf if depth else os.fstat(file.fileno()).st_size
     if kind == "gzip" and size < _UNPACKED_AT_ONCE:
-        _check_ratio(len(whole := gzip.decompress(file.read())), disk.tell())
+        _check_ratio(len(whole := igzip.decompress(file.read())), disk.tell())
         yield from _parts(io.BytesIO(whole), name, depth + 1, disk)
     elif kind in ("gzip", "bz2", "lzma"):
-        unpacked: Any = _Unpacking(import_module(kind).open(file), disk)
+        unpacked: Any = _Unpacking(
+            (igzip if kind == "gzip" else import_module(kind)).open(file), disk
+        )
         yield from _parts(unpacked, name, depth + 1, disk)
     elif kind == "text":
         # Setting room aside for a whole block takes longer than reading a small file.

@@ -8,11 +8,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from os import PathLike
 
+from isal import isal_zlib
+
 from fauve.errors import FauveError, FileError
 
 # What libraries raise on meeting bytes that are not what the file's start promised.
 _DAMAGE = (ArithmeticError, EOFError, LookupError, OSError, RuntimeError, TypeError, ValueError)
-_BAD_PACKING = (lzma.LZMAError, struct.error, zipfile.BadZipFile, zlib.error)
+_BAD_PACKING = (lzma.LZMAError, struct.error, zipfile.BadZipFile, zlib.error, isal_zlib.error)
 
 
 class NoSpectrum(FauveError):
