@@ -224,7 +224,7 @@ def _blank(like: Spectra) -> Spectra:
         values = getattr(like, name)
         shared[name] = values[0].squeeze() if np.ndim(values) == 2 else values
     flux = np.zeros(like.n_pixels, np.float32)
-    exact = replace(like[0].instruments()[0][0], width_error=0.0)
+    exact = replace(like[0].instruments()[0][0], width_error=0.0, velocity_error=0.0)
     return Spectra(flux, medium=like.medium, arms=like.arms, instrument=exact, **shared)
 
 

@@ -12,6 +12,7 @@ class Instrument:
     Attributes:
         name: as a reader or a user gives it.
         width_error: the share by which its stated line width may be off.
+        velocity_error: by how many km/s its zero point wanders from one spectrum to the next.
         sky: what it looks through, or None in space.
         ripple: the usual rms change in its flux calibration, across `ripple_length`.
         ripple_length: as a share of the wavelength.
@@ -19,12 +20,16 @@ class Instrument:
 
     name: str = ""
     width_error: float = 0.1
+    velocity_error: float = 0.0
     sky: Sky | None = NIGHT_SKY
     ripple: float = 0.01
     ripple_length: float = 1.75e-3
 
 
-_KNOWN = {name.lower(): Instrument(name, sky=None) for name in ("Gaia RVS", "STIS", "COS")}
+_IN_SPACE = [Instrument(name, sky=None) for name in ("Gaia RVS", "STIS", "COS")]
+# Measured from LAMOST's repeats. SDSS, whose resolution is the same, is taken to be alike.
+_COARSE_FIBRES = [Instrument(name, velocity_error=3.0) for name in ("LAMOST", "SDSS")]
+_KNOWN = {known.name.lower(): known for known in _IN_SPACE + _COARSE_FIBRES}
 
 
 def as_instrument(given: Instrument | str | None) -> Instrument:

@@ -137,3 +137,11 @@ def test_the_shapes_describe_a_real_sky(data):
     terms, misfit = np.linalg.lstsq(shapes, table["sky"][near].astype(float))[:2]
     assert misfit[0] < 0.03 * near.sum() * np.var(table["sky"][near])
     assert terms[2] == pytest.approx(terms[0], rel=0.1)
+
+
+def test_a_wandering_zero_point_widens_the_velocitys_error_alone(fitter, rng):
+    spectra, _ = dwarfs(fitter, rng, 5)
+    steady, wandering = (fitter.fit(replace(spectra, instrument=i)) for i in (None, "LAMOST"))
+    assert np.array_equal(steady.values, wandering.values)
+    assert np.array_equal(steady["teff_error"], wandering["teff_error"])
+    assert wandering["rv_error"] == pytest.approx(np.hypot(steady["rv_error"], 3), rel=1e-4)

@@ -1,4 +1,4 @@
-"""Add what an emulator knows of its own errors to those of a fit."""
+"""Add what an emulator and an instrument know of their own errors to those of a fit."""
 
 import numpy as np
 
@@ -22,6 +22,7 @@ def with_floor(
     amplitudes = estimate.parameters[:, problem.table.columns(arms[0].prepared.amplitudes)]
     own = problem.emulator.own_error(estimate.parameters[:, labels], amplitudes, foreign)
     covariance = noise + estimate.covariance.systematic
+    _doubt_zero_point(problem, covariance)
     if foreign or problem.settings.doubts_width:
         _doubt_width(problem, covariance)
     if own is None:
@@ -50,6 +51,13 @@ def with_floor(
         tests,
         columns | own.columns | {"ripple": ripple},
     )
+
+
+def _doubt_zero_point(problem: Problem, covariance: Array) -> None:
+    """Add to each velocity's variance that of the instrument's zero point."""
+    error = min(arm.prepared.setup.instrument.velocity_error for arm in problem.arms)
+    for j in problem.velocities:
+        covariance[:, j, j] += error**2 * ~problem.constraints.fixed[:, j]
 
 
 def _doubt_width(problem: Problem, covariance: Array) -> None:
