@@ -11,12 +11,16 @@ from scipy.interpolate import CubicSpline
 from scipy.ndimage import convolve1d, gaussian_filter1d
 
 import fauve
-from benchmarks.harness import DATA, show
+from benchmarks import optical, real_stars
+from benchmarks.harness import show
 
 C = 299_792.458
 CA_II = np.array([3933.66, 3968.47, 8498.02, 8542.09, 8662.14])
 LABEL_ERRORS = np.array([60, 0.1, 0.06])
 SNRS = (20, 50, 100)
+
+# The thresholds were chosen on the other three.
+SCORED_FOLDS = 3, 4
 
 
 class Stars:
@@ -36,7 +40,7 @@ class Stars:
         )
         self.gaps = ~known[:, np.searchsorted(given, observed).clip(max=len(given) - 1)]
         self.labels, self.fwhm, self.observed, self.stated = labels, fwhm, observed, stated
-        self.sigma = C * fwhm / 2.3548 / 8580
+        self.sigma = C * fwhm / 2.3548 / np.median(observed)
 
     def smoothed(self, sigma, flux=None):
         return gaussian_filter1d(
@@ -135,10 +139,33 @@ def tabulate(title, stars, fit, only=""):
             )
 
 
-def near_ca_ii(rows):
-    """Return some of the Indo-US stars, as their own instrument saw them."""
-    spectra = fauve.read_spectra(DATA / "spectra" / "indo_us.npz")
-    table = fauve.read_table(DATA / "spectra" / "indo_us_labels.csv")
-    labels = np.column_stack([table[name] for name in ("teff", "logg", "mh")])
+def near_ca_ii():
+    """Return Indo-US stars as their own instrument saw them, and their fit."""
+    spectra, table, scored = real_stars.indo_us()
+    folds = real_stars.folds_of()
+    rows = scored & np.isin(folds, SCORED_FOLDS)
     observed = spectra.wavelength[(spectra.wavelength > 8440) & (spectra.wavelength < 8720)]
-    return Stars(spectra[rows], labels[rows], 1.15, observed, {"fwhm": 1.15})
+    stars = Stars(spectra[rows], real_stars.columns(table)[rows], 1.15, observed, {"fwhm": 1.15})
+    grids = {fold: real_stars.calibrate_on(folds != fold) for fold in SCORED_FOLDS}
+    return stars, real_stars.held_out(grids, folds[rows])
+
+
+def whole():
+    """Return whole Indo-US spectra at a resolving power of 1800, and their fit."""
+    spectra, table = optical.stars("indo_us_optical")
+    labels, folds = real_stars.columns(table), optical.folds_of(table["star"])
+    rows = real_stars.is_scored(labels) & np.isin(folds, SCORED_FOLDS)
+    observed = 3900 * 10 ** (1e-4 * np.arange(3584))
+    stars = Stars(spectra[rows], labels[rows], 1.2, observed, {"resolution": 1800})
+    grids = {fold: optical.without_fold(fold) for fold in SCORED_FOLDS}
+    return stars, real_stars.held_out(grids, folds[rows])
+
+
+def main():
+    for title, prepare in {"Ca II": near_ca_ii, "R = 1800": whole}.items():
+        stars, fit = prepare()
+        tabulate(f"{title}, {len(stars.labels)} stars", stars, fit)
+
+
+if __name__ == "__main__":
+    main()

@@ -23,13 +23,15 @@ def columns(table, form="{}"):
     return np.column_stack([table[form.format(name)] for name in NAMES])
 
 
+def is_scored(labels):
+    return ((labels >= [4100, 1.1, -2.4]) & (labels <= [7000, 4.9, 0.45])).all(axis=1)
+
+
 @cache
 def indo_us():
     """Return the spectra, their table, and which stars are in the range that is scored."""
     table = fauve.read_table(DATA / "spectra" / "indo_us_labels.csv")
-    labels = columns(table)
-    scored = ((labels >= [4100, 1.1, -2.4]) & (labels <= [7000, 4.9, 0.45])).all(axis=1)
-    return fauve.read_spectra(DATA / "spectra" / "indo_us.npz"), table, scored
+    return fauve.read_spectra(DATA / "spectra" / "indo_us.npz"), table, is_scored(columns(table))
 
 
 def calibrate_on(rows, assume_alpha=True):
@@ -39,14 +41,23 @@ def calibrate_on(rows, assume_alpha=True):
     return fauve.calibrate("rvs-raw", spectra[rows], labels)
 
 
+def folds_of(n_folds=N_FOLDS):
+    return np.random.default_rng(5).permutation(len(indo_us()[0])) % n_folds
+
+
 def nested_fitter(n_folds=N_FOLDS, assume_alpha=True):
     """Return a function that fits each star with a grid calibrated, from scratch, without it."""
-    folds = np.random.default_rng(5).permutation(len(indo_us()[0])) % n_folds
-    fitters = [fauve.Fitter(calibrate_on(folds != k, assume_alpha)) for k in range(n_folds)]
+    folds = folds_of(n_folds)
+    return held_out({k: calibrate_on(folds != k, assume_alpha) for k in range(n_folds)}, folds)
+
+
+def held_out(grids, folds):
+    """Return a function that fits each spectrum with the grid that lacks its fold."""
+    fitters = {fold: fauve.Fitter(grids[fold]) for fold in sorted(grids)}
     order = np.argsort(np.argsort(folds, kind="stable"))
 
     def fit(spectra):
-        parts = [fitter.fit(spectra[folds == k]) for k, fitter in enumerate(fitters)]
+        parts = [fitter.fit(spectra[folds == k]) for k, fitter in fitters.items()]
         return fauve.Result.concatenate(parts).select(order)
 
     return fit
