@@ -108,6 +108,11 @@ def test_real_gaia_spectra_keep_their_ids(data):
     assert catalog["id"][0] == "1535964555128078720" and np.isfinite(catalog.errors).all()
 
 
+def test_compiling_ahead_leaves_nothing_in_the_folder():
+    before = set(Path().iterdir())
+    assert "compiled" in run("compile").stdout and set(Path().iterdir()) == before
+
+
 def test_the_demo_shows_honest_errors():
     lines = run("demo -n 1500").stdout.splitlines()
     rows = [line.split() for line in lines if line.startswith(("teff", "logg", "mh", "alp", "rv"))]

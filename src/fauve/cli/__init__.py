@@ -13,6 +13,7 @@ from typing import Any
 
 import click
 
+from fauve.cli.compile import compile_kernels
 from fauve.cli.demo import demo
 from fauve.cli.ferre import ferre
 from fauve.cli.fit import fit, merge
@@ -93,6 +94,7 @@ def main() -> None:
 
 main.add_command(calibrate)
 main.add_command(train)
+main.add_command(compile_kernels)
 main.add_command(demo)
 main.add_command(ferre)
 main.add_command(fit)
