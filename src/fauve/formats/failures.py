@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from os import PathLike
+from typing import Any
 
 from isal import isal_zlib
 
@@ -14,7 +15,13 @@ from fauve.errors import FauveError, FileError
 
 # What libraries raise on meeting bytes that are not what the file's start promised.
 _DAMAGE = (ArithmeticError, EOFError, LookupError, OSError, RuntimeError, TypeError, ValueError)
-_BAD_PACKING = (lzma.LZMAError, struct.error, zipfile.BadZipFile, zlib.error, isal_zlib.error)
+_BAD_PACKING: tuple[Any, ...] = (
+    lzma.LZMAError,
+    struct.error,
+    zipfile.BadZipFile,
+    zlib.error,
+    isal_zlib.error,
+)
 
 
 class NoSpectrum(FauveError):

@@ -32,7 +32,7 @@ def read_spectra(source: Any, *, join: bool = False, **options: Any) -> Spectra:
     """Read spectra in any format that fauve knows, which it recognises from the content.
 
     Args:
-        source: a file, a folder, a pattern such as "stars/*.fits", an astropy `Table`, a
+        source: a file, a folder, a pattern such as `stars/*.fits`, an astropy `Table`, a
             specutils `Spectrum`, `Spectra`, or a list of any of these.
         join: whether spectra with the same id, such as GALAH's four cameras or repeated visits,
             become the arms of one.

@@ -94,7 +94,8 @@ def fit_survey(
         client: a Dask `Client`, or the address of a scheduler.
         progress: called with the spectra done so far, and an estimate of their total or None.
         command: what started the run, to be recorded in the catalogue.
-        join, **reading: as for `read_spectra`. To join, all the spectra are read at once.
+        join: as for `read_spectra`. All the spectra are then read at once.
+        **reading: as for `read_spectra`.
     """
     started = time.perf_counter()
     job = Job(_check_fitter(fitter), _check_reading(reading), join)

@@ -44,7 +44,7 @@ def fit_model(
     threads: int | None = 1,
     **settings: Any,
 ) -> Result:
-    """Fit function(x, *parameters) to one data set, or to each of a batch, by maximum likelihood.
+    """Fit `function(x, *parameters)` to one data set, or to each of a batch, by maximum likelihood.
 
     Args:
         function: a batch is fastest if it also accepts a column for each parameter, as plain NumPy
@@ -54,7 +54,7 @@ def fit_model(
         start: (m,) values, or (n, m) for a batch, or a dictionary by name.
         error: the sigma of Gaussian noise, for all pixels or each. Without it, the noise is
             estimated from the residuals, and reported in the column `noise`.
-        jacobian: jacobian(x, *parameters) gives the derivatives, with the parameters on the last
+        jacobian: `jacobian(x, *parameters)` gives the derivatives, with the parameters on the last
             axis. Without it they are found numerically.
         names: of the parameters, in place of those of the function's arguments.
         batch: take y as a batch although x has its shape, because each data set has its own x.
@@ -135,7 +135,7 @@ def fit_likelihood(
     priors: ByName = None,
     **settings: Any,
 ) -> Result:
-    """Maximise log_likelihood(*parameters), which returns a number, or a term for each datum.
+    """Maximise `log_likelihood(*parameters)`, which returns a number, or a term for each datum.
 
     The settings are those of `fit_model`. Errors come from the observed information, and `chi2` is
     -2 log L.

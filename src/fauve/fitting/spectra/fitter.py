@@ -67,7 +67,7 @@ class Fitter:
             Each is NaN where it is not measured, and has the columns `_status` and `_limit`.
         robust: reject outlying pixels.
         exclude: (low, high) ranges of observed Angstrom to leave out, or "telluric", or a list.
-        terms: a list of `Term`s to add to the model.
+        terms: a list of `Term` objects to add to the model.
         fixed: name -> value.
         bounds: name -> (lowest, highest).
         priors: name -> (mean, sigma). Here and above, a number may be an array with one value for

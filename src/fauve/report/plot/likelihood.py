@@ -32,7 +32,7 @@ def surface(
     ellipses of 1, 2 and 3 sigma lie on the contours at 1, 4 and 9.
 
     Args:
-        fit: a `Fitter`, or a function fit(data, **settings) that passes them on to `fit_model` or
+        fit: a `Fitter`, or a function `fit(data, **settings)` that passes them on to `fit_model` or
             `fit_gaussians`, such as `partial(fit_model, line, x, start=[1, 0], error=0.1)`.
         data: one spectrum, data set or stamp.
         names: two parameters. By default the first two.
