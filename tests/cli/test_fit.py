@@ -108,9 +108,9 @@ def test_real_gaia_spectra_keep_their_ids(data):
     assert catalog["id"][0] == "1535964555128078720" and np.isfinite(catalog.errors).all()
 
 
-def test_compiling_ahead_leaves_nothing_in_the_folder():
-    before = set(Path().iterdir())
-    assert "compiled" in run("compile").stdout and set(Path().iterdir()) == before
+def test_compiling_ahead_leaves_nothing_in_the_folder(tmp_path):
+    before = set(tmp_path.iterdir())
+    assert "compiled" in run("compile").stdout and set(tmp_path.iterdir()) == before
 
 
 def test_the_demo_shows_honest_errors():
