@@ -37,6 +37,7 @@ OPTICAL_ALPHAS = -0.2, 0.6
 # rises with the S/N of LAMOST's spectra.
 OPTICAL_ALLOWANCES = fauve.Allowances(
     scatter=2.0,
+    offset=0.025,
     distrusted=(
         (5884, 5902, 0.3),
         (4415, 4443, 0.01),

@@ -5,9 +5,10 @@ import pytest
 from click.testing import CliRunner
 
 import fauve
-from benchmarks import real_stars
+from benchmarks import optical, real_stars
 from fauve import FauveError, Flag
 from fauve.cli import main
+from fauve.learning.accuracy import scatter
 from tests import toys
 
 GRID = toys.grid(
@@ -170,3 +171,19 @@ def test_errors_cover_real_stars_that_are_given_lamosts_faults(held_out, rng):
     result = held_out(real_stars.as_lamost_sees_them(spectra, rng))
     covered = real_stars.score(result, real_stars.columns(table), scored)[2]
     assert 0.6 <= covered.min() <= covered.max() <= 0.85
+
+
+def test_the_optical_grid_gives_lamosts_labels(data):
+    spectra, table = optical.stars("lamost_dr10")
+    rows = np.flatnonzero(table["teff"] < 7000)[::2]
+    result = fauve.fit("auto", spectra[rows])
+    misses = result.values[:, :3] - real_stars.columns(table)[rows]
+    assert (scatter(misses[table["snr_g"][rows] > 30]) <= [60, 0.09, 0.06]).all()
+    covered = np.mean(np.abs(misses) < np.hypot(result.errors[:, :3], optical.LABEL_ERRORS), axis=0)
+    assert 0.6 <= covered.min() <= covered.max() <= 0.85
+
+
+def test_a_star_from_uves_has_its_well_known_parameters(data):
+    """Mu Arae is a metal-rich star like the Sun, near 5800 K, 4.25 and +0.3."""
+    result = fauve.fit("auto", data / "formats" / "eso_phase3")
+    assert (np.abs(result.values[0, :3] - [5800, 4.25, 0.3]) < [150, 0.2, 0.1]).all()

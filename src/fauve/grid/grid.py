@@ -157,6 +157,11 @@ class Grid:
         return self.layout.holes()
 
     @property
+    def is_trained(self) -> bool:
+        """Whether the models are themselves learnt from real stars."""
+        return self.lengths is not None and self.calibration is not None
+
+    @property
     def is_absolute(self) -> bool:
         """Whether the models differ widely in brightness, as absolute fluxes do."""
         scale = self.factors.scale

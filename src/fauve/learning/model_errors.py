@@ -43,15 +43,17 @@ _IRRELEVANT = 4.0
 
 @dataclass(frozen=True)
 class Allowances:
-    """How other spectra may differ from the references, in ways that those cannot show.
+    """What the references cannot show of the spectra that the grid will meet.
 
     Attributes:
         scatter: the error in each pixel, as a multiple of the references'.
+        offset: the error of the flux's zero, as a share of the continuum, as from scattered light.
         distrusted: (low, high, error) for ranges of Angstrom at rest, such as interstellar lines,
             with the error as a share of the flux.
     """
 
     scatter: float = 1.0
+    offset: float = 0.0
     distrusted: tuple[tuple[float, float, float], ...] = ()
 
 
@@ -107,6 +109,8 @@ def describe_errors(
         _UNKNOWN_SCATTER
     )
 
+    if allowances.offset:
+        vectors[-1] = allowances.offset
     return vectors, np.minimum(scatter, _UNKNOWN_SCATTER)
 
 

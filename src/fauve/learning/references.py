@@ -145,9 +145,9 @@ def to_rest(
     )
     for i, (star, star_shifts) in enumerate(stars):
         usable = _usable(star)
-        for low, high, medium in _left_out(star, pixels, settings):
-            observed = convert_medium(star.wavelength, star.medium, medium)
-            usable &= (observed < low) | (observed > high)
+        for *ends, medium in _left_out(star, pixels, settings):
+            low, high = convert_medium(np.array(ends), medium, star.medium)
+            usable &= (star.wavelength < low) | (star.wavelength > high)
         star = replace(star, flux=np.where(usable, star.flux, np.nan))
         arms = [_moved(star.arm(a), shift, pixels) for a, shift in enumerate(star_shifts)]
         merged = _merged(arms)

@@ -79,7 +79,9 @@ class Star:
         if self.has_indices:
             terms += [term for cores in EMISSION for term in cores.seen_by(prepared)]
             # Uncalibrated models miss the depths of lines by more than any sky does.
-            terms += [Veiling()] * bool(prepared.amplitudes and prepared.setup.instrument.sky)
+            # A trained grid's labels and vectors already allow for its instrument's veiling.
+            if prepared.is_foreign or not prepared.emulator.grid.is_trained:
+                terms += [Veiling()] * bool(prepared.amplitudes and prepared.setup.instrument.sky)
         amounts, self._shapes = prepared.cached(_shapes, *terms)
         self.parameters = [*amounts, *self.broadenings, *prepared.amplitudes, *self.velocity]
         self._vectors = prepared.cached(_vectors)
