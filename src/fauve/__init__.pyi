@@ -22,6 +22,7 @@ from .imaging.sources import fit_sources as fit_sources
 from .learning import calibrate as calibrate
 from .learning import train as train
 from .learning.model_errors import Allowances as Allowances
+from .learning.zero_points import calibrate_elements as calibrate_elements
 from .likelihood.simulation import bootstrap as bootstrap
 from .likelihood.simulation import monte_carlo as monte_carlo
 from .projection.kernel import Kernel as Kernel

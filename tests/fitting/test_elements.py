@@ -5,9 +5,11 @@ from itertools import product
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import fauve
-from fauve.models.spectrum.elements import ElementProblem
+from fauve.cli import main
+from fauve.models.spectrum.elements import ElementProblem, free_elements
 from tests import toys
 
 ELEMENTS, STEPS = ("Mg", "Ca", "Ni", "Ce", "Nd"), (-0.25, 0.25)
@@ -222,6 +224,71 @@ def test_responses_are_scaled_to_absolute_fluxes(grid, rng, continuum):
         fauve.add_responses(absolute, grid), spectra, elements=True, continuum=continuum
     )
     assert np.median(np.abs(result["ni_fe"] - ratios[:, 2])) < 0.02
+
+
+@pytest.fixture(scope="module")
+def trained(grid):
+    """A grid trained on stars whose nickel follows their iron, and which has theory's responses."""
+    rng = np.random.default_rng(3)
+    points = np.column_stack([toys.stars(rng, 160), np.zeros(160)])
+    offsets = rng.normal(0, 0.1, (160, 5)) + np.outer(0.1 + 0.2 * points[:, 2], [0, 0, 1, 0, 0])
+    spectra = toys.observe(rng, exact(points, offsets), 400)
+    labels = dict(zip((*toys.NAMES, "ni_fe"), [*points.T[:3], offsets[:, 2]], strict=True))
+    learnt = fauve.add_responses(fauve.train(spectra, labels, names=toys.NAMES), grid)
+    return fauve.calibrate_elements(learnt, spectra, labels)
+
+
+def test_a_trained_grid_measures_an_element_by_its_own_lines(trained, rng, tmp_path):
+    points = np.column_stack([toys.stars(rng, 80), np.zeros(80)])
+    offsets = rng.normal(0, 0.12, (80, 5))
+    trained.write(tmp_path / "trained.h5")
+    spectra = toys.observe(rng, exact(points, offsets), 300)
+    result = fauve.fit(tmp_path / "trained.h5", spectra, elements=True)
+    misses = result["ni_fe"] - offsets[:, 2]
+    assert abs(np.median(misses)) < 0.02
+    assert np.median(np.abs(misses)) < 0.035
+    # The vectors have learnt the stars' own spread in nickel, but do not take it away.
+    assert np.polyfit(offsets[:, 2], result["ni_fe"], 1)[0] > 0.85
+    assert np.median(result["ni_fe_error"]) < 0.07 < 0.1 < np.median(result["mg_fe_error"])
+    assert np.all(result["ni_fe_noise_error"] < result["ni_fe_error"])
+
+
+def test_zero_points_lapse_with_the_calibration_that_they_were_learnt_with(trained):
+    assert trained.responses.are_calibrated_for(trained)
+    assert not trained.responses.are_calibrated_for(trained.with_calibration(None))
+
+
+def test_the_bundled_zero_points_are_those_of_the_bundled_calibrations():
+    grids = [fauve.read_grid(name) for name in ("rvs", "optical")]
+    assert all(grid.responses.are_calibrated_for(grid) for grid in grids), "run build_responses"
+    assert set(fauve.Fitter(elements=True).elements) == {e for g in grids for e in free_elements(g)}
+
+
+def test_both_bundled_grids_give_the_same_columns():
+    sun = {"teff": 5772, "logg": 4.44, "mh": 0, "alpha": 0}
+    found = [
+        fauve.fit("auto", fauve.simulate(name, 1, snr=200, stars=sun), elements=["S", "Na", "Ca"])
+        for name in ("rvs", "optical")
+    ]
+    assert list(found[0].to_dict()) == list(found[1].to_dict())
+    assert [np.isfinite(r.values[0, -3:]).tolist() for r in found] == [[1, 0, 1], [0, 1, 1]]
+
+
+def test_the_commands_attach_responses_and_fit_elements(plain, rng, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    plain.write("plain.h5")
+    np.savez("moved.npz", **differences())
+    spectra, _, ratios = draw(rng, 3, 300)
+    fauve.write_spectra("stars.npz", [spectra], 3)
+    for words in (
+        "grid responses plain.h5 moved.npz -o both.h5",
+        "fit stars.npz --grid both.h5 -o stars.fits --elements Ni,Nd",
+    ):
+        assert CliRunner().invoke(main, words).exit_code == 0
+    result = fauve.read_catalog("stars.fits")
+    np.testing.assert_allclose(result["ni_fe"], ratios[:, 2], atol=0.08)
+    assert set(result["nd_fe_status"]) == {"unmeasured"}
+    assert "after the inputs" in CliRunner().invoke(main, "fit --elements stars.npz").output
 
 
 def test_a_forecast_gives_each_elements_precision(grid, rng):

@@ -112,7 +112,7 @@ def diagnose(problem: Problem, estimate: Estimate) -> Diagnosis:
     )
     flagged = np.array([p.flagged for p in table.parameters[:r]])
     raised = {
-        Flag.AT_EDGE: ((at_edge[:, :r] | held_outside) & flagged).any(axis=1),
+        Flag.AT_EDGE: (at_edge[:, :r] & flagged | held_outside).any(axis=1),
         Flag.IN_HOLE: problem.grid.layout.in_hole(points),
         Flag.TOO_FEW_PIXELS: too_few,
         Flag.UNCONSTRAINED: (vague & flagged).any(axis=1),

@@ -104,7 +104,11 @@ class ElementFit:
         self.problem = problem = ElementProblem(plain, given)
         near = _come_near(problem, problem.start(first.parameters))
         self.estimate = estimate = search_from(
-            problem, np.arange(plain.n_rows), near.parameters, replace(settings, elements=False)
+            problem,
+            np.arange(plain.n_rows),
+            near.parameters,
+            replace(settings, elements=False),
+            near,
         )
         self._sensitivity = _account_for_priors(problem, estimate)
         estimate.covariance.systematic[:] += _own_errors(problem, estimate, near.curvature)
@@ -184,6 +188,11 @@ def _own_errors(problem: ElementProblem, estimate: Estimate, curvature: Array) -
         variance += np.nan_to_num(responses.floors[own], nan=_UNCHECKED_FLOOR) ** 2
     elif problem.grid.calibration is not None:
         variance += _UNCHECKED_FLOOR**2
+    if {"C", "N"} <= set(problem.elements):
+        # In CN their effects multiply and do not add, so what each owes to the other counts twice.
+        pair = np.array([problem.elements.index(element) for element in ("C", "N")])
+        both = estimate.covariance.total[:, ratios, ratios][:, pair[:, None], pair]
+        variance[:, pair] += both[:, 0, [1]] ** 2 / (both[:, [1, 0], [1, 0]] + 1e-30)
     variance *= ~problem.constraints.fixed[:, ratios]
     covariance[:, ratios, ratios] += variance[:, :, None] * np.eye(e)
     return covariance
@@ -236,8 +245,8 @@ def _are_measured(
     )
     learnt, assumed = sensitivity * usual, (1 - sensitivity) * now
     enough = (learnt > _LEAST_SENSITIVITY * (learnt + assumed)) & (errors < SPREAD)
-    plain = offsets > _PLAIN_SIGMAS * np.minimum(errors, SPREAD)
-    return (enough | plain) & (sensitivity > 0.5)
+    plain = (offsets > _PLAIN_SIGMAS * np.minimum(errors, SPREAD)) & (offsets > 2 * errors)
+    return (enough | plain) & (sensitivity > _LEAST_SENSITIVITY)
 
 
 def _upper_limits(

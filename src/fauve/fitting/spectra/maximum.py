@@ -32,15 +32,21 @@ def maximum_likelihood(problem: Problem, guess: Guess, settings: Settings) -> Es
     return search_from(problem, rows, starts, settings)
 
 
-def search_from(problem: Problem, rows: Array, starts: Array, settings: Settings) -> Estimate:
-    """Finish a fit from (k, m) starts, at least one for each row and with its likeliest first."""
+def search_from(
+    problem: Problem, rows: Array, starts: Array, settings: Settings, tried: Solution | None = None
+) -> Estimate:
+    """Finish a fit from (k, m) starts, at least one for each row and with its likeliest first.
+
+    `tried` holds any rough searches that have already been made from them.
+    """
     constraints, r = problem.constraints, problem.n_reported
-    problem.classify(np.arange(problem.n_rows), starts[np.unique(rows, return_index=True)[1]])
-    problem.fit_continuum(rows, starts)
     is_real = problem.emulator.knows_its_errors
     first, last = (_ROUGH, _WITHIN_FLOOR) if is_real else (None, None)
-    tried = minimise(problem, starts, constraints.select(rows), rows=rows, stopping=first)
-    unfinished = np.full(problem.n_rows, is_real)
+    unfinished = np.full(problem.n_rows, is_real or tried is not None)
+    if tried is None:
+        problem.classify(np.arange(problem.n_rows), starts[np.unique(rows, return_index=True)[1]])
+        problem.fit_continuum(rows, starts)
+        tried = minimise(problem, starts, constraints.select(rows), rows=rows, stopping=first)
     winners = best_of_each(rows, tried.chi2, problem.n_rows)
     best = tried.select(winners)
 

@@ -8,7 +8,7 @@ from fauve.emulators.synthetic import smoothed
 from fauve.errors import FauveError
 from fauve.grid import Grid
 from fauve.grid.responses import ALPHA_ELEMENTS, IRON, MICROTURBULENCE, Responses, bend, ratio_name
-from fauve.kernels.jit import Array
+from fauve.kernels.jit import Array, kernel
 from fauve.likelihood.covariance import error_matrix
 from fauve.likelihood.model import Constraints
 from fauve.likelihood.parameters import Parameter
@@ -133,14 +133,18 @@ class ElementProblem(Problem):
         if not len(vectors):
             return
         held, precision = self.constraints.fixed, self.constraints.precision.copy()
-        held[:, vectors], held[:, self.ratios] = True, False
+        held[:, self.ratios], others = False, np.delete(np.arange(self.size), vectors)
         precision[:, self.ratios] = SPREAD**-2 * (self.precision == 0)
-        inverse = np.nan_to_num(error_matrix(curvature, precision, held), posinf=0)
-        coupling = curvature[:, :, vectors]
+        upper, own = curvature.take(others, axis=1), curvature[:, vectors[:, None], vectors]
+        inverse = error_matrix(upper.take(others, axis=2), precision[:, others], held[:, others])
+        inverse, coupling = (
+            np.nan_to_num(inverse, copy=False, posinf=0),
+            upper.take(vectors, axis=2),
+        )
         moves = inverse @ coupling
         worth, spread = moves[:, self.ratios], inverse[:, self.ratios, self.ratios]
         explained = worth.mT @ np.linalg.solve(spread + 1e-12 * np.eye(e), worth)
-        left = coupling[:, vectors] - coupling.mT @ moves + np.eye(len(vectors))
+        left = own - coupling.mT @ moves + np.eye(len(vectors))
         # A mixture of vectors that the elements hardly explain is some other error of the models.
         worth = worth @ np.linalg.solve(explained + _HALF_CLAIMED * left, explained)
         self._included[:, :e, vectors] = worth
@@ -192,8 +196,8 @@ class ElementProblem(Problem):
 
     def normal_equations(self, rows: Array, parameters: Array) -> Array:
         systems, included = super().normal_equations(rows, parameters), self._included[rows]
-        systems[:, :-1] -= included.mT @ systems[:, self._lowered]
-        systems[:, :, :-1] -= systems[:, :, self._lowered] @ included
+        for sides in (systems, systems.mT):
+            _subtract(included, self._lowered, sides)
         r, e = self.n_reported, len(self.elements)
         offsets = self.offsets(rows, parameters)[:, :e]
         uphill = _times(self._to_offsets[:e, :r].T, pull := self.precision[rows] * offsets)
@@ -205,14 +209,30 @@ class ElementProblem(Problem):
 
     def linearise_arm(self, arm: Arm, rows: Array, parameters: Array) -> tuple[Array, Array]:
         design, columns = super().linearise_arm(arm, rows, parameters)
-        included = self._included[rows][:, :, columns[:-1]].astype(np.float32)
-        design[:, :-1] -= (
-            included.mT @ design[:, (columns == self._lowered[:, None]).argmax(axis=1)]
+        sources = (columns == self._lowered[:, None]).argmax(axis=1)
+        _subtract(
+            self._included[rows].take(columns[:-1], axis=2).astype(np.float32), sources, design
         )
         return design, columns
 
     def misfit(self, rows: Array, parameters: Array) -> Array:
         return super().misfit(rows, parameters) + self.penalty(rows, parameters)
+
+
+@kernel
+def _subtract(included: Array, sources: Array, derivatives: Array) -> None:
+    """Take from each of m rows of derivatives what (k, s, m) `included` gives it of s `sources`.
+
+    This works in place, so a row that loses something must itself be taken from no other.
+    """
+    for i in range(len(derivatives)):
+        for j in range(len(sources)):
+            taken = derivatives[i, sources[j]]
+            for row in range(included.shape[2]):
+                share, left = included[i, j, row], derivatives[i, row]
+                if share != 0:
+                    for p in range(len(left)):
+                        left[p] -= share * taken[p]
 
 
 def _times(matrices: Array, vectors: Array) -> Array:
