@@ -13,3 +13,12 @@ def check_count(name: str, value: Any, least: int, most: int | None = None) -> i
     if not isinstance(value, Integral) or int(value) < least:
         raise FauveError(f"{name} is {value!r}; give a whole number of {least} or more")
     return int(value)
+
+
+def in_unit_of(data: Any, error: Any) -> Any:
+    """Return errors in the unit of their data, if both are astropy quantities."""
+    if not (hasattr(data, "to_value") and hasattr(error, "to_value")):
+        return error
+    if not error.unit.is_equivalent(data.unit):
+        raise FauveError(f"the errors are in {error.unit}; give them in the data's {data.unit}")
+    return error.to_value(data.unit)

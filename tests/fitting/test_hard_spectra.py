@@ -269,8 +269,8 @@ def test_excluded_ranges_and_corrections_may_have_units(spectra):
 
 
 def test_a_reading_option_given_to_fit_is_explained(spectra):
-    with pytest.raises(FauveError, match=r"no setting 'medium'.*read_spectra"):
-        fauve.fit(GRID, spectra, medium="air")
+    with pytest.raises(FauveError, match=r"no setting 'unit'.*read_spectra"):
+        fauve.fit(GRID, spectra, unit="nm")
 
 
 def test_a_parameter_may_be_the_brightness_itself(rng):

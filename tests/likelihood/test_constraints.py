@@ -20,8 +20,8 @@ def test_values_may_be_given_for_all_fits_or_for_each():
     assert found.penalty(np.full((2, 3), 6.0)).tolist() == [4, 0]
 
 
-def test_bounds_are_held_within_the_limits_of_the_model():
-    found = constrain("ab", 1, bounds={"a": (-5, 0.5)}, limits=np.array([[0, 0], [1, 1]]))
+def test_a_value_on_its_bound_is_known():
+    found = constrain("ab", 1, bounds={"a": (0, 0.5), "b": (0, 1)})
     assert (found.lower.tolist(), found.upper.tolist()) == ([[0, 0]], [[0.5, 1]])
     assert found.at_bound(np.array([[0.5, 0.5]])).tolist() == [[True, False]]
 

@@ -60,7 +60,7 @@ def _cut(like: Spectra, window: Any) -> Spectra:
     kept = (wavelength >= ends.min()) & (wavelength <= ends.max())
     if kept.sum() < _FEWEST_PIXELS:
         raise FauveError(
-            f"the window holds {kept.sum()} pixels; choose a wider one, between "
+            f"the window holds {kept.sum()} pixels; choose another grid, or a wider one between "
             f"{np.nanmin(wavelength):.6g} and {np.nanmax(wavelength):.6g} Angstrom"
         )
     arrays = {name: getattr(like, name) for name in PIXEL_FIELDS}

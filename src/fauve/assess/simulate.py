@@ -19,7 +19,6 @@ from fauve.emulators import emulator_of
 from fauve.errors import FauveError
 from fauve.fitting.spectra.auto import AUTO, GridSource, grid_for
 from fauve.fitting.spectra.fitter import Fitter
-from fauve.fitting.spectra.indices import EMISSION_NAMES
 from fauve.formats import write_spectra
 from fauve.formats.contents import MOST_PIXELS
 from fauve.formats.layouts import gaia
@@ -28,6 +27,7 @@ from fauve.kernels.jit import Array
 from fauve.kernels.parallel import map_blocks, one_blas_thread, split
 from fauve.models.spectrum.preparing.unstated import fill_unstated
 from fauve.models.spectrum.settings import OWN_LABELS, VELOCITIES
+from fauve.models.spectrum.terms.indices import EMISSION_NAMES
 from fauve.spectra import Spectra, concatenate
 
 GAIA_PIXELS = 961
@@ -190,7 +190,9 @@ def instrument(grid: Grid, n_pixels: int | None = None) -> Spectra:
         wavelength = gaia.sampling(count or GAIA_PIXELS)
         lags = gaia.noise_correlation(wavelength[1] - wavelength[0])
         stated: dict[str, Any] = {"medium": "vacuum", "resolution": gaia.RESOLUTION}
-        return Spectra(0 * wavelength, wavelength=wavelength, correlation=lags, **stated)
+        return Spectra(
+            0 * wavelength, wavelength=wavelength, correlation=lags, instrument="Gaia RVS", **stated
+        )
     own = grid.wavelength
     wavelength = own if count is None else np.geomspace(own[0], own[-1], count)
     widths = _widths(grid, wavelength)

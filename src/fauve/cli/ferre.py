@@ -35,6 +35,8 @@ def ferre(control_file: Path, output: Path | None, threads: int | None, overwrit
     if output and run.result is not None:
         run.result.write(output, overwrite=overwrite)
         written.append(output)
+    elif output:
+        say(f"{output} was not written, since NOV = 0 fits nothing")
     done = "Interpolated" if run.result is None else "Fitted"
     spectra = count(run.n_objects, "spectrum", "spectra")
     click.echo(f"{done} {spectra} in {time.perf_counter() - start:.1f} s")

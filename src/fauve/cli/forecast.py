@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _UNUSED = (
     *("method", "start", "rv_per_arm", "robust", "bounds", "per_star", "profile", "keep_model"),
-    *("errors", "optimiser", "starts", "steps", "seed", "keep_path"),
+    *("errors", "optimiser", "starts", "steps", "seed", "keep_path", "emission", "binary"),
 )
 
 

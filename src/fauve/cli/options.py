@@ -43,7 +43,11 @@ def instrument_options(command: Command) -> Command:
     """Add `like`, `pixels` and `window`. The options for reading change the instrument too."""
     options = (
         click.option("--like", type=click.Path(), help="A spectrum whose instrument to copy."),
-        click.option("--pixels", type=int, help="Over the band; Gaia DR3 has 2401. [default: 961]"),
+        click.option(
+            "--pixels",
+            type=int,
+            help="Over the band; Gaia DR3 has 2401. [default: 961 for Gaia, else the grid's]",
+        ),
         click.option(
             "--window",
             callback=parser(span),

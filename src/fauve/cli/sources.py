@@ -25,7 +25,7 @@ def _ellipse(context: click.Context, option: click.Parameter, text: str | None) 
 
 @click.command()
 @click.argument("image", type=click.Path())
-@output_option("The catalogue: FITS, Parquet, ECSV or CSV.")
+@output_option("The catalogue: FITS, VOTable, Parquet, ECSV or CSV.")
 @click.option(
     "--positions",
     type=click.Path(),

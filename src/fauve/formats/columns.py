@@ -118,7 +118,7 @@ def _read_arm(
         ids=name if found.ids is None and named else found.ids,
         look_up=lambda key: found.per_spectrum(sheet.look_up(key, n_spectra)),
         layout=layout.name,
-        instrument=layout.instrument,
+        instrument=str(sheet.meta.get("fauveins", "")) or layout.instrument,
         origin=roles,
         sheet=sheet,
     )
@@ -256,6 +256,8 @@ def _set_frame(contents: Contents, sheet: Sheet, layout: Layout) -> None:
     contents.frame = sheet.fact("SPECSYS") or layout.frame
     if AT_REST in sheet.columns and np.all(sheet.flags(AT_REST)[:] == 1):
         contents.frame = "SOURCE"
+    elif AT_REST in sheet.columns and sheet.shape(AT_REST) == (len(contents),):
+        contents.facts[AT_REST] = sheet.flags(AT_REST)[:] == 1
     if contents.frame != "SOURCE" and (sheet.fact("DOPCOR") or sheet.fact("DOPCOR01")):
         contents.frame = "DOPCOR"
     moving = contents.frame in ("TOPOCENT", "GEOCENTR") and contents.barycentric is None

@@ -15,13 +15,12 @@ from fauve.formats.options import ReadOptions
 from fauve.formats.sheet import Sheet, as_ids, as_values, floats_or_nan
 from fauve.formats.units import to_angstrom
 from fauve.spectra import Spectra
-from fauve.spectra.spectra import AT_REST
+from fauve.spectra.spectra import AT_REST, PIXEL_FIELDS
 from fauve.wording import first_few
 
 MOST_PIXELS = 20_000_000
 """In one spectrum. The largest solar atlases have a quarter of this."""
 
-_OF_PIXELS = ("flux", "error", "mask", "wavelength", "resolution", "fwhm")
 # A flux of exactly zero in this many pixels running is padding, whatever its errors say.
 _PADDING = 5
 _VOID_ROWS = 64
@@ -90,7 +89,7 @@ class Contents:
             )
         if self.flux.ndim == 1:
             self.flux = self.flux[:][None]
-        for name in _OF_PIXELS:
+        for name in PIXEL_FIELDS:
             shape = getattr(getattr(self, name), "shape", ())
             if shape not in ((), self.flux.shape[1:], self.flux.shape, (len(self), 1)):
                 raise FauveError(
@@ -238,7 +237,7 @@ def join_as_arms(parts: Sequence[Contents]) -> Contents:
 
     sizes = [part.flux.shape[1] for part in parts]
     arms = [part.arms or (size,) for part, size in zip(parts, sizes, strict=True)]
-    fields = {name: joined(name) for name in _OF_PIXELS}
+    fields = {name: joined(name) for name in PIXEL_FIELDS}
     return replace(parts[0], **fields, arms=sum(arms, ()), parts=parts)
 
 

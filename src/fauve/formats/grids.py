@@ -25,7 +25,7 @@ def read_grid(source: Grid | str | PathLike[str] = "rvs") -> Grid:
     """Open a grid.
 
     Args:
-        source: "rvs" or "rvs-raw" for the bundled grid with or without its calibration; the path
+        source: "rvs" or "optical", or either with "-raw" for no calibration; the path
             of fauve's HDF5 file, an `.npz` file or a FERRE grid; or a `Grid`, which is returned.
     """
     if isinstance(source, Grid):

@@ -116,7 +116,7 @@ def read_table(source: Any) -> Columns:
 
 
 def _columns(sheet: Sheet) -> Columns:
-    textual = {find_role("id", sheet.columns), *FILE_COLUMNS}
+    textual = {find_role("id", sheet.columns), "star", *FILE_COLUMNS}
     return Columns(
         (name, as_ids(sheet.text(name)[:]) if name in textual else as_values(column[:]))
         for name, column in sheet.columns.items()

@@ -38,7 +38,7 @@ def write_grid(grid: Grid, path: str | PathLike[str], *, overwrite: bool) -> Non
     if grid.calibration is not None:
         arrays |= {f"calibration/{name}": a for name, a in grid.calibration.arrays().items()}
     with atomic_output(path, overwrite=overwrite) as temporary, h5py.File(temporary, "w") as file:
-        file.attrs.update(format=FORMAT, version=VERSION)
+        file.attrs.update(format=FORMAT, version=VERSION, was_reordered=grid.was_reordered)
         file.attrs["settings"] = json.dumps({name: getattr(grid, name) for name in _SETTINGS})
         if grid.calibration is not None:
             file.attrs["calibration"] = json.dumps(grid.calibration.record)
@@ -106,6 +106,7 @@ def _read(file: Any) -> Grid:
     optional = {name: _array(file[name]) for name in _OPTIONAL if name in file}
     settings = json.loads(file.attrs["settings"])
     grid = Grid(_array(file["parameters"]), factors, **optional, **settings)
+    grid.was_reordered = bool(file.attrs.get("was_reordered", False))
     if "responses" in file:
         grid = grid.with_responses(_read_responses(file["responses"]))
     if "calibration" not in file:

@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from fauve.emulators import emulator_of
+from fauve.emulators.synthetic import smoothed
 from fauve.errors import FauveError
 from fauve.fitting.spectra.auto import CHOICES
 from fauve.fitting.spectra.fitter import Fitter
@@ -24,7 +25,6 @@ from fauve.learning.regression import Features, principal
 from fauve.learning.velocities import align
 from fauve.models.spectrum.settings import ModelSettings
 from fauve.spectra import Spectra
-from fauve.spectra.resampling import resampling
 from fauve.spectra.wavelengths import FWHM_PER_SIGMA, SPEED_OF_LIGHT, doppler
 
 _SAMPLE = 100
@@ -138,9 +138,8 @@ class Models:
 
     def models(self, points: Array, pixels: Pixels, units: Array) -> tuple[Array, Array]:
         axis, factors = np.log(self.plain.wavelength), self.plain.factors
-        own = np.interp(pixels.axis, axis, self.plain.line_width())
-        kernel = np.sqrt(np.maximum(pixels.width**2 - own**2, 0))
-        components = resampling(axis, pixels.axis, kernel)(factors.components)
+        width = self.plain.line_width()
+        components = smoothed(factors.components, axis, width, pixels.axis, pixels.width)
         at_nodes = np.column_stack([np.log(factors.scale), factors.coefficients])
         found = self.plain.layout.interpolator(at_nodes)(points)[:, 0]
         return found[:, 1 : 1 + len(components)] @ components, np.exp(found[:, 0].astype(float))

@@ -113,7 +113,9 @@ def read_labels(
         errors=np.column_stack([np.abs(numbers(name, "error")) for name in names]),
         velocities=numbers("rv"),
         ids=ids,
-        stars=np.where(stars == "", [f"{instrument}/{row}" for row in range(n)], stars),
+        stars=np.where(
+            np.isin(stars, ("", "nan")), [f"{instrument}/{row}" for row in range(n)], stars
+        ),
         instruments=np.full(n, instrument),
         on_scale=np.full(n, instrument == 0),
     )

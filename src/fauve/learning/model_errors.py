@@ -13,6 +13,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from fauve.emulators.calibrated import FEWEST_NEIGHBOURS
+from fauve.errors import FauveError
 from fauve.grid.scattered import farthest_first
 from fauve.kernels.jit import Array
 from fauve.learning.references import Pixels
@@ -55,6 +56,10 @@ class Allowances:
     scatter: float = 1.0
     offset: float = 0.0
     distrusted: tuple[tuple[float, float, float], ...] = ()
+
+    def __post_init__(self) -> None:
+        if not (0 < self.scatter < np.inf and 0 <= self.offset < np.inf):
+            raise FauveError(f"{self} is out of range; give a scatter over 0, and an offset from 0")
 
 
 class Kinds:

@@ -10,13 +10,14 @@ import numpy as np
 
 from fauve.errors import FauveError
 from fauve.kernels.jit import Array
-from fauve.learning.labels import FEWEST_STARS
 from fauve.models.spectrum.preparing.prepared import WIDE
 from fauve.models.spectrum.settings import ModelSettings
 from fauve.spectra import Spectra
 from fauve.spectra.instrument import as_instrument
 from fauve.spectra.resampling import Resampling, find_gaps, resampling
 from fauve.spectra.wavelengths import FWHM_PER_SIGMA, convert_medium
+
+_FEWEST_PIXELS = 10
 
 _PIXELS_PER_FWHM = 2.8
 
@@ -112,7 +113,7 @@ def choose_pixels(
     profile = np.maximum(profile, np.interp(knots, *least_width))
     finest = profile.min() * FWHM_PER_SIGMA
     step = max(finest / _PIXELS_PER_FWHM, min(_step(_axes(_sample(spectra), medium)), finest / 2))
-    axis = np.linspace(*span, max(round((span[1] - span[0]) / step), FEWEST_STARS) + 1)
+    axis = np.linspace(*span, max(round((span[1] - span[0]) / step), _FEWEST_PIXELS) + 1)
     return Pixels(axis, np.interp(axis, knots, profile), medium)
 
 
@@ -198,7 +199,7 @@ def _merged(arms: Sequence[Array]) -> Array:
     merged = np.full_like(arms[0], np.nan)
     for arm in arms:
         both = np.isfinite(merged[0] + arm[0])
-        if both.sum() >= FEWEST_STARS and (level := np.median(arm[0, both])) > 0:
+        if both.sum() >= _FEWEST_PIXELS and (level := np.median(arm[0, both])) > 0:
             factor = np.median(merged[0, both]) / level
             arm = arm * [[factor], [factor**2]]
         total = merged[1] + arm[1]

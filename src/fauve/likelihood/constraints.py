@@ -19,7 +19,6 @@ def constrain(
     fixed: ByName = None,
     bounds: ByName = None,
     priors: ByName = None,
-    limits: Array | None = None,
 ) -> Constraints:
     """Return the constraints of n fits.
 
@@ -29,7 +28,6 @@ def constrain(
         fixed: name -> value.
         bounds: name -> (lowest, highest).
         priors: name -> (mean, sigma) of a Gaussian.
-        limits: (2, m) the model's own bounds. A user's bounds and fixed values stay within them.
     """
     constraints = Constraints.none(n, len(names))
     lower, upper, mean, precision = constraints
@@ -51,9 +49,6 @@ def constrain(
             raise FauveError(f"the prior on {name} needs a positive sigma; or else fix {name}")
         given = np.isfinite(centre) & np.isfinite(sigma)
         mean[given, j], precision[given, j] = centre[given], sigma[given] ** -2.0
-    if limits is not None:
-        np.clip(lower, limits[0], limits[1], out=lower)
-        np.clip(upper, limits[0], limits[1], out=upper)
     return constraints
 
 

@@ -1,6 +1,6 @@
 """Kernel regression: the parameters as a weighted mean over the models that correlate best.
 
-Equations are numbered as in "Parameter Estimation from an Optimal Reduced in a Local
+Equations are numbered as in "Parameter Estimation from an Optimal Projection in a Local
 Environment". Its Equations 15 to 17 write a step, but 14 and 18 show that a ramp is meant.
 
     Equations 11, 13, 17    the Nadaraya-Watson mean            `Regression.estimate`
@@ -120,7 +120,6 @@ class Regression:
     Attributes:
         margin: the squared distance from the best model to the threshold, 2 x (1 - threshold).
         adjusted: (n_nodes, d) the parameters with a bar in Equation 13.
-        iterations: how many steps of the inversion they took.
     """
 
     def __init__(self, reduced: ReducedModels, settings: Kernel) -> None:
@@ -134,7 +133,7 @@ class Regression:
                 f"too many of the {len(self.grid):,} models correlate above "
                 f"{1 - self.margin / 2:.8g}; raise the kernel's threshold, or use another method"
             )
-        self.iterations, self.adjusted = self._adjust(rng)
+        self.adjusted = self._adjust(rng)
 
     def _margin(self, sample: Array) -> float:
         """By default, give a typical model half the neighbours that MATISSE gives it."""
@@ -192,7 +191,7 @@ class Regression:
         extended = np.reshape(vectors, (n, d, -1))
         return extended[:, :, 1:], offsets + extended[:, :, 0]
 
-    def _adjust(self, rng: np.random.Generator) -> tuple[int, Array]:
+    def _adjust(self, rng: np.random.Generator) -> Array:
         """Equation 20: iterate towards parameters whose weighted means restore the nodes' own.
 
         The weights are not positive definite, so the iteration improves for a while and then
@@ -203,13 +202,13 @@ class Regression:
         points = self._probes(rng)
         probes = self.weights(self.correlations.normalise(self.reduced.interpolate(points))[0])
         spread = np.where(np.ptp(parameters, axis=0) > 0, parameters.std(axis=0), 1)
-        adjusted, best, least = parameters, (0, parameters), np.inf
-        for iteration in range(1 + (_MOST_ITERATIONS if wanted is None else wanted)):
+        adjusted, best, least = parameters, parameters, np.inf
+        for _ in range(1 + (_MOST_ITERATIONS if wanted is None else wanted)):
             missed = _mean(probes, adjusted).clip(*self.grid.bounds) - points
             loss = np.mean((missed / spread) ** 2)
             if wanted is None and not loss < least:
                 break
-            best, least = (iteration, adjusted), loss
+            best, least = adjusted, loss
             restored = np.concatenate([_mean(weights, adjusted) for weights in among_models])
             adjusted = adjusted + parameters - restored
         return best

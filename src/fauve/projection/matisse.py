@@ -1,7 +1,7 @@
 """MATISSE: each parameter as the projection of the spectrum on one vector.
 
 The method is that of Recio-Blanco, Bijaoui & de Laverny (2006, MNRAS 370, 141). Equations are
-numbered as in "Parameter Estimation from an Optimal Reduced in a Local Environment".
+numbered as in "Parameter Estimation from an Optimal Projection in a Local Environment".
 
     Equation 4        the vectors B, as sums of models      `regress`
     Equation 5        the projection                        `_project`

@@ -19,6 +19,8 @@ _ABSENT |= {"resolution": np.nan, "fwhm": np.nan}
 ID_IS_MADE_UP = "id is made up"
 """A column that a reader adds for `join_by_id`, which takes it away again."""
 
+_MIXED_ERRORS = "only some of the arms have errors; give them for all or for none"
+
 
 def concatenate(parts: Sequence[Spectra]) -> Spectra:
     """Join spectra end to end. Shorter ones are padded, and what all share stays shared."""
@@ -52,7 +54,7 @@ def join_arms(arms: Sequence[Spectra]) -> Spectra:
     if len({len(arm) for arm in arms}) != 1:
         raise FauveError("the arms hold different numbers of spectra; give one row per object")
     if len({arm.error is None for arm in arms}) != 1:
-        raise FauveError("only some of the arms have errors; give them for all or for none")
+        raise FauveError(_MIXED_ERRORS)
     arms = _in_common_terms(arms)
     fields: dict[str, Any] = {}
     for name, absent in _ABSENT.items():
@@ -100,6 +102,9 @@ def join_by_id(spectra: Spectra, exposures: bool = False) -> Spectra:
                 f"{files} would be joined as {str(spectra.ids[row])!r}, which is only a file's "
                 "name or a place in a file; name the ids (--column id=NAME), or use join_arms"
             )
+    known = _known(spectra)
+    if not known.all() and any(len(set(known[rows])) > 1 for rows in groups.values()):
+        raise FauveError(_MIXED_ERRORS)
     spectra = spectra.changed(columns=columns)
     if len(groups) == len(spectra):
         return spectra

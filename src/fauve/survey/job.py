@@ -81,11 +81,12 @@ class Job:
         failures: list[FileError] = []
         groups = self._grouped(self._chunks(order, failures))
         waiting: list[Part] = []
+        can_resume_within = len(task.paths) == 1 and not self.join
         for chunks in prefetched(groups, readers) if readers else groups:
             row = first + sum(map(len, waiting))
             waiting.append(self._fit(chunks, order, row))
             count_rows(len(waiting[-1]))
-            if len(task.paths) == 1 and sum(part.n_bytes for part in waiting) >= PART_BYTES:
+            if can_resume_within and sum(part.n_bytes for part in waiting) >= PART_BYTES:
                 part, waiting = replace(Part.joined(waiting), task=task.number, first=first), []
                 first += len(part)
                 yield part

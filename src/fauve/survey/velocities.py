@@ -14,7 +14,7 @@ from fauve.spectra.spectra import AT_REST
 # Zero points differ by some hundreds of m/s, however small the errors are.
 _DISAGREEING_SIGMAS, _DISAGREEING_SPEED = 5, 1.0
 
-# The other flags are about the star's parameters, and leave its velocity sound.
+# Binaries still count, since their changing velocity is what is sought.
 _UNSOUND = int(
     Flag.NOT_CONVERGED | Flag.POOR_FIT | Flag.TOO_FEW_PIXELS | Flag.SECOND_SOLUTION | Flag.REJECTED
 )

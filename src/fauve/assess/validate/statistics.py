@@ -12,9 +12,9 @@ import numpy as np
 
 from fauve.assess.observing import FLOOR_NOTE
 from fauve.errors import FauveError
-from fauve.fitting.spectra.indices import EMISSION_NAMES
 from fauve.kernels.jit import Array
 from fauve.learning.accuracy import scatter
+from fauve.models.spectrum.terms.indices import EMISSION_NAMES
 from fauve.result import Flag, Result
 from fauve.wording import Cells, aligned, number, percent, with_unit
 

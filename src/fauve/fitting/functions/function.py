@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fauve.checks import in_unit_of
 from fauve.errors import FauveError
 from fauve.fitting.functions.procedure import Procedure, fit_in_blocks
 from fauve.kernels.jit import Array
@@ -86,11 +87,10 @@ def fit_model(
             raise FauveError("an astropy model names its own parameters; leave out names")
         names, start, units = model.names, model.started_at(start), model.units
         fixed, bounds = {**model.fixed, **(fixed or {})}, {**model.bounds, **(bounds or {})}
-        error = model.like_y(error)
     elif start is None:
         raise FauveError("the function's parameters have no start; give a value for each")
     names, start = name_start(function, start, names, skip=1)
-    values = as_numbers(y, "y")
+    values, error = as_numbers(y, "y"), in_unit_of(y, error)
     if not values.size or not values.ndim:
         raise FauveError(f"y has shape {values.shape}; give an array of data")
     # How many data sets there are is not yet known, but the first call too must be within bounds.

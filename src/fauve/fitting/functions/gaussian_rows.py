@@ -45,7 +45,7 @@ def describe(
     values, covariance, flags = result.values, result.covariance, result.flags
     flux, flux_error = integrated_flux(values, covariance, axes=fitted_axes)
     if fitted_axes:
-        _order_axes(values, covariance, constraints)
+        _order_axes(result, constraints)
     elif form == "axes":
         to_axes(values, covariance)
         for name in {"path", "chain"} & set(result.arrays):
@@ -85,14 +85,16 @@ def _row_for_each_source(result: Result) -> Result:
     )
 
 
-def _order_axes(values: Array, covariance: Array, constraints: Constraints) -> None:
+def _order_axes(result: Result, constraints: Constraints) -> None:
     """Where nothing tells the axes apart, make the major one the longer, and wrap a free angle."""
+    values, covariance = result.values, result.covariance
     free = np.isinf(constraints.upper[:, 5] - constraints.lower[:, 5]) & (
         constraints.precision[:, 5] == 0
     )
     alike = np.all([array[:, 3] == array[:, 4] for array in constraints], axis=0)
     swapped, order = free & alike & (values[:, 3] < values[:, 4]), [0, 1, 2, 4, 3, 5, 6]
-    values[swapped] = values[swapped][:, order] + np.eye(7)[5] * np.pi / 2
+    for points in (values, *(result.arrays[n] for n in {"path", "chain"} & set(result.arrays))):
+        points[swapped] = points[swapped][..., order] + np.eye(7)[5] * np.pi / 2
     covariance[swapped] = covariance[swapped][:, order][:, :, order]
     values[free, 5] = (values[free, 5] + np.pi / 2) % np.pi - np.pi / 2
 

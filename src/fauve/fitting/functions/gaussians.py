@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fauve.checks import in_unit_of
 from fauve.errors import FauveError
 from fauve.fitting.functions.gaussian_rows import describe
 from fauve.fitting.functions.procedure import Procedure, fit_in_blocks
@@ -87,6 +88,7 @@ def fit_gaussians(
     if form not in ("axes", "lecture"):
         raise FauveError(f'form is {form!r}; use "axes" or "lecture"')
     correlation = None if beam is None else beam_correlation(beam, beam_noise)
+    error = in_unit_of(stamps, error)
     data = Data.gather(as_stamps(stamps), error, noise=noise, mask=mask, correlation=correlation)
     n, names = len(data.values), AXES_NAMES if form == "axes" else LECTURE_NAMES
     if shape is not None:

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from fauve.checks import check_count
 from fauve.errors import FauveError
 from fauve.kernels.jit import Array
 from fauve.kernels.parallel import map_blocks, one_blas_thread, split
@@ -62,6 +63,7 @@ class Procedure:
 
     def __post_init__(self) -> None:
         check_optimiser(self.optimiser, self.starts, self.steps)
+        check_count("seed", self.seed, 0)
         if self.errors not in ("curvature", "sandwich"):
             raise FauveError(f'errors is {self.errors!r}; use "curvature" or "sandwich"')
 

@@ -77,7 +77,9 @@ def _as_pair(pair: Problem, single: Problem, found: Array, settings: Settings) -
     tried = minimise(pair, starts, pair.constraints.select(rows), rows=rows)
     best = tried.parameters[best_of_each(rows, tried.chi2, n)]
     alike = np.all([(a[:, first] == a[:, second]).all(axis=1) for a in pair.given], axis=0)
-    swapped = np.flatnonzero(alike & (best[:, table["light_ratio"]] > 1))[:, None]
+    ratio, limits = table["light_ratio"], pair.constraints
+    alike &= (limits.lower[:, ratio] == 0) & (limits.precision[:, ratio] == 0)
+    swapped = np.flatnonzero(alike & (best[:, ratio] > 1))[:, None]
     best[swapped, first], best[swapped, second] = best[swapped, second], best[swapped, first]
-    best[swapped, table["light_ratio"]] **= -1
+    best[swapped, ratio] **= -1
     return search_from(pair, np.arange(n), best, settings)

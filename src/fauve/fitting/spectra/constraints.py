@@ -64,7 +64,7 @@ class UserConstraints:
             np.where(bounded, own.lower, lower),
             np.where(bounded, own.upper, upper),
             np.where(has_prior, own.mean, wanted.mean),
-            np.where(has_prior, own.precision, wanted.precision),
+            np.where(has_prior | own.fixed, own.precision, wanted.precision),
         )
         return merged, {"per_star": match.found.astype(np.int32)}
 

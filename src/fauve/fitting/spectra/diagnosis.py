@@ -65,7 +65,7 @@ def diagnose(problem: Problem, estimate: Estimate) -> Diagnosis:
     n_free += sum(
         np.minimum(arm.n_knots, arm.noise.n_used // 4).astype(int) for arm in problem.arms
     )
-    failed = (count - n_free < ~known) | (count == 0) | ~np.isfinite(estimate.chi2)
+    failed = (count - n_free < np.where(known, 0, 1)) | (count == 0) | ~np.isfinite(estimate.chi2)
 
     # Correlated noise has fewer independent pixels. So each parameter absorbs more of chi-square,
     # and what is left scatters more.
@@ -87,7 +87,7 @@ def diagnose(problem: Problem, estimate: Estimate) -> Diagnosis:
     pattern, n_rejected = excess_sigmas(structure, n_runs), sum(arm.n_rejected for arm in arms)
     # Without errors, chi-square tells nothing, and so this test must be the keener.
     widening *= np.where(
-        pattern > _WIDEN_SIGMAS - ~known, 1 + _HIDDEN_PER_SHOWN * (structure - 1), 1
+        pattern > _WIDEN_SIGMAS - np.where(known, 0, 1), 1 + _HIDDEN_PER_SHOWN * (structure - 1), 1
     )
     poor_ratio = _POOR_RATIO_IF_CALIBRATED if problem.emulator.knows_its_errors else _POOR_RATIO
     failing = {

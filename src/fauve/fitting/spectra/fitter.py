@@ -16,7 +16,6 @@ from fauve.fitting.spectra.block import BlockFitter
 from fauve.fitting.spectra.constraints import UserConstraints
 from fauve.fitting.spectra.credit import citations, describe_grids
 from fauve.fitting.spectra.elements import choose_elements
-from fauve.fitting.spectra.indices import EMISSION_NAMES
 from fauve.fitting.spectra.methods import choose_method
 from fauve.fitting.spectra.prediction import predict
 from fauve.fitting.spectra.settings import Settings, describe
@@ -30,6 +29,7 @@ from fauve.models.spectrum.elements import ratio
 from fauve.models.spectrum.preparing.unstated import fill_unstated
 from fauve.models.spectrum.problem import Problem
 from fauve.models.spectrum.problems import Problems
+from fauve.models.spectrum.terms.indices import EMISSION_NAMES
 from fauve.result import Result
 from fauve.spectra import Spectra
 from fauve.spectra.spectra import COLUMN_UNITS

@@ -5,12 +5,10 @@ import numpy as np
 from fauve.fitting.spectra.estimate import Estimate
 from fauve.kernels.jit import Array
 from fauve.models.spectrum.problem import Problem
-from fauve.models.spectrum.terms.indices import EMISSION, Veiling
+from fauve.models.spectrum.terms.indices import EMISSION_NAMES, INDEX_NAMES
 
 # Emission is flagged from this many sigmas, and this many times the scatter of quiet stars.
 _FLAGGED_SIGMAS, _FLAGGED_SIZE = 3.5, 4.0
-
-EMISSION_NAMES = tuple(term.parameters[0].name for term in EMISSION)
 
 
 def index_columns(
@@ -23,7 +21,7 @@ def index_columns(
     )
     errors *= widening[:, None] ** 0.5
     names = [table.parameters[j].name for j in table.indices]
-    for name in (*EMISSION_NAMES, Veiling.parameters[0].name):
+    for name in INDEX_NAMES:
         for column, array in ((name, values), (f"{name}_error", errors)):
             columns[column] = np.full(n, array[:, names.index(name)] if name in names else np.nan)
     least = np.maximum(_FLAGGED_SIGMAS * errors, _FLAGGED_SIZE * table.index_sizes)

@@ -115,6 +115,6 @@ def _select(nested: Any, rows: Array) -> Any:
 def _assign(nested: Any, rows: Array, values: Any) -> None:
     if isinstance(nested, np.ndarray):
         nested[rows] = values
-        return
-    for part, value in zip(nested or (), values or (), strict=True):
-        _assign(part, rows, value)
+    elif nested is not None and values is not None:
+        for part, value in zip(nested, values, strict=True):
+            _assign(part, rows, value)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from fauve.checks import check_count
 from fauve.errors import FauveError
 from fauve.fitting.spectra.estimate import Guess, Method
 from fauve.fitting.spectra.matisse import matisse
@@ -41,6 +42,7 @@ def choose_method(labels: Sequence[str], settings: Settings) -> Method:
     method, guess = projection_named("method", settings.method, "ml"), first_guess(settings.start)
     if method is None:
         check_optimiser(settings.optimiser, settings.starts, settings.steps)
+        check_count("seed", settings.seed, 0)
         check_choice("errors", settings.errors, ("curvature", "sandwich"))
         if settings.elements:  # This fit is then only a start.
             settings = replace(settings, optimiser="lm", starts=1, steps=None, keep_path=False)
@@ -82,6 +84,9 @@ def _refuse_what_needs_a_fit(labels: Sequence[str], settings: Settings) -> None:
     remedy = "use method ml, or matisse with its default inversion and centre"
     for parameter in settings.broadenings:
         raise FauveError(f"this method cannot fit {parameter.name}; {remedy}")
+    roles, table = ("value", "lower", "upper"), settings.per_star
+    if table is not None and any(table.find(name, role) for name in labels for role in roles):
+        raise FauveError(f"this method cannot honour per_star; {remedy}")
     for kind in ("fixed", "bounds", "priors"):
         for name in labels:
             if name in (getattr(settings, kind) or ()):

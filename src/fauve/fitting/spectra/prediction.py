@@ -8,7 +8,6 @@ import numpy as np
 
 from fauve.errors import FauveError
 from fauve.fitting.spectra.best_fit import best_fit
-from fauve.fitting.spectra.indices import EMISSION_NAMES
 from fauve.kernels.jit import Array
 from fauve.kernels.parallel import split
 from fauve.likelihood.model import Constraints
@@ -17,6 +16,7 @@ from fauve.models.spectrum.preparing.unstated import fill_unstated
 from fauve.models.spectrum.problem import Problem
 from fauve.models.spectrum.problems import Problems
 from fauve.models.spectrum.settings import BROADENINGS, VELOCITIES, ModelSettings
+from fauve.models.spectrum.terms.indices import EMISSION_NAMES
 from fauve.result import Result
 from fauve.spectra import Spectra
 from fauve.spectra.wavelengths import doppler
@@ -42,6 +42,8 @@ def predict(problems: Problems, fitted: ModelSettings, points: Any, like: Spectr
     values = np.column_stack(columns).astype(float)
     if not np.isfinite(values).all():
         raise FauveError(f"{', '.join(extras)} must be finite; drop the rows that are not")
+    if len(like) not in (1, len(values)) and np.ndim(like.wavelength) == 2:
+        raise FauveError("the spectra differ in their wavelengths; give one, or one for each point")
     like = fill_unstated(like if len(like) == len(values) else like[:1], grid)
     emulator = problems.emulator(like.medium)
     like = replace(

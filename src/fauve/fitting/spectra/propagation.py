@@ -37,7 +37,9 @@ def propagate(
     noise = inverse[:, :, :r] - systematic
     correlated = np.any([arm.noise.correlated for arm in problem.arms], axis=0)
     if from_residuals and correlated.any():
-        raise FauveError("correlated noise has its own sandwich covariance; leave errors out")
+        raise FauveError(
+            "correlated or smoothed noise has its own sandwich covariance; leave errors out"
+        )
     rows = np.flatnonzero((correlated | from_residuals) & (not rough))
     noise[rows] = 0
     for arm in problem.arms:

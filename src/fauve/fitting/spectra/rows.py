@@ -57,6 +57,8 @@ def rows_of(problem: Problem, estimate: Estimate, settings: Settings) -> Result:
     measured = values, covariance, verdict.chi2, verdict.dof, flags
     columns = _counts(problem) | columns | estimate.columns
     columns["poor_fit"] = np.where(failed, 0, tests).astype(np.int32)
+    # A user's parameter keeps its name, even if a diagnostic has it too.
+    columns = {name: column for name, column in columns.items() if name not in problem.table.names}
     return Result(problem.table.names, *measured, columns=columns, arrays=arrays)
 
 

@@ -27,7 +27,8 @@ _EVEN = 1e-3
 
 def write_ferre_grid(grid: Grid, path: Path, *, overwrite: bool) -> list[str]:
     """Write `name.dat`, or `name.hdr` and `name.unf`. Return notes on what the form cannot hold."""
-    notes = ["the calibration is left out, since FERRE has none"] if grid.calibration else []
+    lost = {"the calibration is": grid.calibration, "the elements' responses are": grid.responses}
+    notes = [f"{what} left out, since FERRE has none" for what, held in lost.items() if held]
     first, regular = _axes(grid)
     if not regular:
         first["NODEFILE"] = _quoted(path.with_suffix(".nodes").name, 300)

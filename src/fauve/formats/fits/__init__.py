@@ -1,1 +1,1 @@
-"""FITS files: their headers and arrays, and the spectra in those that no survey claims."""
+"""FITS files: their headers, arrays and wavelength axes, as sheets."""

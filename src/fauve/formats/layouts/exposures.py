@@ -45,7 +45,9 @@ def apogee(contents: Contents, sheet: Sheet) -> None:
     known = abs(velocity) < FASTEST_STAR
     contents.facts["mjd"] = date - MJD_ZERO
     contents.facts["rv_pipeline"] = np.where(known, velocity, np.nan)
-    contents.facts["rv_pipeline_error"] = np.where(known, error, np.nan)
+    contents.facts["rv_pipeline_error"] = np.where(
+        known & (error > 0) & (error < FASTEST_STAR), error, np.nan
+    )
     if known.any():
         contents.frame, contents.barycentric = "BARYCENT", np.where(known, velocity, 0)
         contents.flux = np.where(known[:, None], contents.flux, np.nan)

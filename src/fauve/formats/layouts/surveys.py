@@ -130,7 +130,7 @@ def _galah_star(contents: Contents, sheet: Sheet) -> None:
 
 
 def _indo_us_gaps(contents: Contents, sheet: Sheet) -> None:
-    contents.mask, contents.fwhm = contents.flux == 1e-4, _INDO_US_FWHM
+    contents.mask, contents.fwhm = contents.flux[:] == 1e-4, _INDO_US_FWHM
 
 
 _LAMOST = Layout(

@@ -40,8 +40,8 @@ def write_spectra(
 
     Args:
         path: ending in one of `WRITERS`. Gaia's bulk layout, `.csv.gz`, stores no wavelengths, so
-            it takes only spectra on `surveys.gaia.sampling`, and is read back with Gaia's
-            resolution and `surveys.gaia.noise_correlation`.
+            it takes only spectra on `layouts.gaia.sampling`, and is read back with Gaia's
+            resolution and `layouts.gaia.noise_correlation`.
         chunks: spectra, or an iterator of them with the same pixels and columns.
         count: the number of spectra in all the chunks of an iterator.
     """
@@ -66,6 +66,8 @@ def _shared(spectra: Spectra) -> dict[str, Any]:
     for name in ("medium", *_OPTIONAL):
         if (value := getattr(spectra, name)) is not None and np.ndim(value) < 2:
             shared[name] = value
+    if isinstance(spectra.instrument, str) and spectra.instrument:
+        shared["fauveins"] = spectra.instrument
     if len(spectra.arms) > 1:
         shared["arms"] = spectra.arms
     return {name: np.asarray(value) for name, value in shared.items()}
@@ -88,6 +90,8 @@ def _rows(chunks: Iterable[Spectra], shared: dict[str, Any], count: int) -> Iter
 
 
 def _per_spectrum(spectra: Spectra) -> Arrays:
+    if spectra.error_known is not None and not spectra.error_known.all():
+        raise FauveError("some of these spectra have no errors; write those apart, with error=None")
     rows = {} if spectra.ids is None else {"id": spectra.ids}
     rows |= {name: a for name, a in spectra.columns.items() if name not in ("file", "index", "id")}
     for name, dtype in (("flux", None), ("error", spectra.flux.dtype), ("mask", np.uint8)):

@@ -63,10 +63,6 @@ class AstropyFunction:
         """Return the user's start, where a dictionary need name only what differs."""
         return {**self.start, **(start or {})} if isinstance(start, Mapping | None) else start
 
-    def like_y(self, error: Any) -> Any:
-        """Return errors as numbers in the unit of `y`."""
-        return _in_unit(error, self._y_unit)
-
 
 def _in_unit(values: Any, unit: UnitBase | None) -> Any:
     return values.to_value(unit) if hasattr(values, "to_value") else values

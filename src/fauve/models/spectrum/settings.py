@@ -70,6 +70,8 @@ class ModelSettings:
             )
         if not (isinstance(self.terms, Sequence) and all(isinstance(t, Term) for t in self.terms)):
             raise FauveError(f"terms is {self.terms!r}; give a list of instances of fauve.Term")
+        if not all(isinstance(term, Hashable) for term in self.terms):
+            raise FauveError("a Term must be hashable; use @dataclass(frozen=True)")
 
     def suited_to(self, grid: Grid) -> Self:
         """Check these against a grid. One of plain vectors has no velocity or default continuum."""

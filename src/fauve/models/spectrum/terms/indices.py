@@ -86,3 +86,7 @@ BALMER = Cores(
     loose=(2, 0.1),
 )
 EMISSION = (CALCIUM, BALMER)
+
+
+EMISSION_NAMES = tuple(term.parameters[0].name for term in EMISSION)
+INDEX_NAMES = (*EMISSION_NAMES, Veiling.parameters[0].name)

@@ -18,7 +18,7 @@ from fauve.models.spectrum.preparing.prepared import PreparedGrid
 from fauve.models.spectrum.settings import ModelSettings
 from fauve.models.spectrum.terms import operators
 from fauve.models.spectrum.terms.additive import tabulate
-from fauve.models.spectrum.terms.indices import EMISSION, Veiling
+from fauve.models.spectrum.terms.indices import EMISSION, INDEX_NAMES, Veiling
 from fauve.models.spectrum.terms.operators import blur, broaden, interpolate, locate
 from fauve.models.spectrum.terms.term import Term
 from fauve.spectra.wavelengths import SPEED_OF_LIGHT
@@ -73,9 +73,9 @@ class Star:
             [term for term in settings.terms if term.moves],
             not prepared.emulator.grid.is_absolute,
         )
-        self.has_indices = bool(
-            settings.emission and self.velocity and prepared.is_stellar and is_normalised
-        )
+        # A grid whose models vary in emission or veiling fits that for itself.
+        is_quiet = prepared.is_stellar and set(INDEX_NAMES).isdisjoint(prepared.emulator.grid.names)
+        self.has_indices = bool(settings.emission and self.velocity and is_quiet and is_normalised)
         if self.has_indices:
             terms += [term for cores in EMISSION for term in cores.seen_by(prepared)]
             # Uncalibrated models miss the depths of lines by more than any sky does.
