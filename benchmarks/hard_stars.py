@@ -139,15 +139,19 @@ def tabulate(title, stars, fit, only=""):
             )
 
 
-def near_ca_ii():
-    """Return Indo-US stars as their own instrument saw them, and their fit."""
-    spectra, table, scored = real_stars.indo_us()
-    folds = real_stars.folds_of()
-    rows = scored & np.isin(folds, SCORED_FOLDS)
+def near_ca_ii(rows):
+    """Return some of the Indo-US stars, as their own instrument saw them."""
+    spectra, table, _ = real_stars.indo_us()
     observed = spectra.wavelength[(spectra.wavelength > 8440) & (spectra.wavelength < 8720)]
-    stars = Stars(spectra[rows], real_stars.columns(table)[rows], 1.15, observed, {"fwhm": 1.15})
+    return Stars(spectra[rows], real_stars.columns(table)[rows], 1.15, observed, {"fwhm": 1.15})
+
+
+def window():
+    """Return Indo-US stars in the Ca II window, and their fit."""
+    folds = real_stars.folds_of()
+    rows = real_stars.indo_us()[2] & np.isin(folds, SCORED_FOLDS)
     grids = {fold: real_stars.calibrate_on(folds != fold) for fold in SCORED_FOLDS}
-    return stars, real_stars.held_out(grids, folds[rows])
+    return near_ca_ii(rows), real_stars.held_out(grids, folds[rows])
 
 
 def whole():
@@ -162,7 +166,7 @@ def whole():
 
 
 def main():
-    for title, prepare in {"Ca II": near_ca_ii, "R = 1800": whole}.items():
+    for title, prepare in {"Ca II": window, "R = 1800": whole}.items():
         stars, fit = prepare()
         tabulate(f"{title}, {len(stars.labels)} stars", stars, fit)
 

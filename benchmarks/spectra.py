@@ -71,13 +71,15 @@ def main():
     )
     spectra = in_motion(50, 50)[0]
     default = rate(grid, spectra)
-    beside("Velocity, continuum and outliers", default, ferre, 50)
+    beside("The default fit", default, ferre, 50)
     show("  on two threads", f"{rate(grid, spectra, 2) / default:.2f} x one", ">= 1.7 x")
     own = in_motion(50, 50, own_wavelengths=True)[0]
     show("  with their own wavelengths", f"{default / rate(grid, own):.2f} x the time", "< 2 x")
+    beside("  with a known line width", rate(grid, spectra, vsini=False), ferre)
     beside("  with no errors given", rate(grid, replace(spectra, error=None)), ferre)
     beside("  with rotation", rate(grid, in_motion(50, 20, rotating=True)[0], vsini=True), ferre)
-    beside("Default fit of Gaia-like spectra, calibrated", rate("rvs", gaia_like(4000)), ferre, 20)
+    beside("Default fit of Gaia-like spectra, calibrated", rate("rvs", gaia_like(4000)), ferre, 45)
+    beside("  by MATISSE", rate("rvs", gaia_like(2000), method="matisse"), ferre, 90)
     real = fauve.read_spectra(DATA / "spectra" / "gaia_rvs")[np.arange(4000) % 5]
     beside("  of the five real ones, repeated", rate("rvs", real), ferre)
 

@@ -13,6 +13,7 @@ import fauve
 from benchmarks.harness import DATA, SHARED, show
 from benchmarks.optical import PERCENT, stars
 from benchmarks.real_stars import NAMES, columns, triple
+from benchmarks.spectra import rate
 from fauve.learning.accuracy import scatter
 from fauve.spectra.resampling import resampling
 from fauve.spectra.sky import TELLURIC_BANDS
@@ -67,6 +68,11 @@ def beside_the_cannon():
     show("train: clean", f"{result.clean.mean():.0%}")
     misses = (result["rv"] - table["rv"][tried])[:, None]
     show("train: scatter of the velocities", f"{scatter(misses)[0]:.1f} km/s")
+    last_step = tried.sum() / theirs[3]
+    show("The Cannon's last step", f"{last_step:,.0f}/s")
+    for name, models in {"optical": "optical", "the trained grid": grid}.items():
+        ours = rate(models, spectra[tried])
+        show(f"The default fit on {name}", f"{ours:,.0f}/s = {ours / last_step:.1f} x", ">= 2 x")
     return grid
 
 
