@@ -19,8 +19,9 @@ from fauve.assess.observing import (
 from fauve.assess.simulate import star_names
 from fauve.assess.solved import Solved
 from fauve.errors import FauveError
-from fauve.fitting.spectra.auto import AUTO, GridSource
+from fauve.fitting.spectra.auto import AUTO
 from fauve.fitting.spectra.fitter import Fitter
+from fauve.grid import GridSource
 from fauve.kernels.jit import Array
 from fauve.result import Flag, Result
 from fauve.wording import Cells, aligned, number, percent, with_unit

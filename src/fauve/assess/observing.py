@@ -9,10 +9,10 @@ import numpy as np
 
 from fauve.assess.simulate import instrument
 from fauve.errors import FauveError
-from fauve.fitting.spectra.auto import GridSource, grid_for
+from fauve.fitting.spectra.auto import grid_for
 from fauve.fitting.spectra.fitter import Fitter
 from fauve.formats import ReadOptions, iter_spectra, read_spectra
-from fauve.grid import Grid
+from fauve.grid import Grid, GridSource
 from fauve.kernels.jit import Array
 from fauve.result import Result
 from fauve.spectra import Spectra

@@ -17,12 +17,12 @@ from fauve.checks import check_count
 from fauve.correlation import draw_noise
 from fauve.emulators import emulator_of
 from fauve.errors import FauveError
-from fauve.fitting.spectra.auto import AUTO, GridSource, grid_for
+from fauve.fitting.spectra.auto import AUTO, grid_for
 from fauve.fitting.spectra.fitter import Fitter
 from fauve.formats import write_spectra
 from fauve.formats.contents import MOST_PIXELS
 from fauve.formats.layouts import gaia
-from fauve.grid import Grid
+from fauve.grid import Grid, GridSource
 from fauve.kernels.jit import Array
 from fauve.kernels.parallel import map_blocks, one_blas_thread, split
 from fauve.models.spectrum.preparing.unstated import fill_unstated

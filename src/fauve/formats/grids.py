@@ -15,13 +15,13 @@ from fauve.formats.ferre.export import write_ferre_grid
 from fauve.formats.ferre.library import Library
 from fauve.formats.npz import is_npz, npz_sheet
 from fauve.formats.sheet import Sheet, as_text
-from fauve.grid import Grid
+from fauve.grid import Grid, GridSource
 from fauve.grid.compression import CHUNK, TOLERANCE, Factors, compress, truncate
 from fauve.grid.storage import BUNDLED, load_bundled, load_grid
 from fauve.kernels.parallel import one_blas_thread
 
 
-def read_grid(source: Grid | str | PathLike[str] = "rvs") -> Grid:
+def read_grid(source: GridSource = "rvs") -> Grid:
     """Open a grid.
 
     Args:

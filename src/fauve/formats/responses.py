@@ -11,13 +11,11 @@ from fauve.formats.building import build_grid
 from fauve.formats.failures import blaming
 from fauve.formats.grids import read_grid
 from fauve.formats.npz import npz_sheet
-from fauve.grid import Grid
+from fauve.grid import Grid, GridSource
 from fauve.grid.differences import from_differences, from_models
 from fauve.grid.responses import Responses
 from fauve.grid.storage import BUNDLED
 from fauve.kernels.parallel import one_blas_thread
-
-GridSource = Grid | str | PathLike[str]
 
 # A response is the small difference of two models, so those are compressed less than usual.
 _TOLERANCE = 1e-5

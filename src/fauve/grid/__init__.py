@@ -1,5 +1,9 @@
 """Grids of models: nodes, holes, compression, interpolation and storage."""
 
+from os import PathLike
+
 from fauve.grid.grid import Grid
 
-__all__ = ["Grid"]
+GridSource = Grid | str | PathLike[str]
+
+__all__ = ["Grid", "GridSource"]

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from fauve.errors import FauveError
-from fauve.fitting.spectra.auto import GridSource, grid_for
+from fauve.fitting.spectra.auto import grid_for
 from fauve.fitting.spectra.fitter import Fitter
 from fauve.fitting.spectra.settings import Settings
 from fauve.formats import read_spectra, read_table
 from fauve.formats.tables import Columns
-from fauve.grid import Grid
+from fauve.grid import Grid, GridSource
 from fauve.grid.grid import MOST_PARAMETERS, check_names
 from fauve.kernels.jit import Array
 from fauve.learning import accuracy, placing

@@ -17,11 +17,11 @@ from fauve.assess.simulate import Simulation
 from fauve.assess.validate.statistics import Validation
 from fauve.checks import check_count
 from fauve.errors import FauveError, FileError
-from fauve.fitting.spectra.auto import AUTO, GridSource
+from fauve.fitting.spectra.auto import AUTO
 from fauve.fitting.spectra.fitter import Fitter
 from fauve.formats import read_spectra, read_table
 from fauve.formats.reading import CHUNK_PIXELS
-from fauve.grid import Grid
+from fauve.grid import Grid, GridSource
 from fauve.kernels.jit import Array
 from fauve.kernels.parallel import split
 from fauve.learning.labels import labelled_inside, read_labels

@@ -1,14 +1,10 @@
 """The grid "auto": for each spectrum, the bundled grid that suits its wavelengths."""
 
-from os import PathLike
-
 import numpy as np
 
-from fauve.grid import Grid
+from fauve.grid import Grid, GridSource
 from fauve.kernels.jit import Array
 from fauve.spectra import Spectra
-
-GridSource = Grid | str | PathLike[str]
 
 AUTO = "auto"
 CHOICES = ("rvs", "optical")

@@ -11,7 +11,7 @@ import numpy as np
 
 from fauve.emulators import Emulator
 from fauve.errors import FauveError, NoOverlapError
-from fauve.fitting.spectra.auto import AUTO, CHOICES, GridSource, choose, grid_for, is_auto
+from fauve.fitting.spectra.auto import AUTO, CHOICES, choose, grid_for, is_auto
 from fauve.fitting.spectra.block import BlockFitter
 from fauve.fitting.spectra.constraints import UserConstraints
 from fauve.fitting.spectra.credit import citations, describe_grids
@@ -20,7 +20,7 @@ from fauve.fitting.spectra.methods import choose_method
 from fauve.fitting.spectra.prediction import predict
 from fauve.fitting.spectra.settings import Settings, describe
 from fauve.fitting.spectra.vectors import ProjectionVectors, projection_vectors
-from fauve.grid import Grid
+from fauve.grid import Grid, GridSource
 from fauve.kernels.jit import Array
 from fauve.kernels.parallel import count_threads, map_blocks, one_blas_thread, split
 from fauve.likelihood.model import Constraints
