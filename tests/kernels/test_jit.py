@@ -45,7 +45,7 @@ def test_a_second_run_compiles_nothing(fresh_kernel):
     assert fresh_kernel()(np.arange(3.0)) == 3
     again = fresh_kernel()
     assert again(np.arange(3.0)) == 3
-    assert again.stats.cache_hits and not again.stats.cache_misses
+    assert again.dispatcher.stats.cache_hits and not again.dispatcher.stats.cache_misses
 
 
 def test_a_changed_step_is_noticed_by_a_kernel_in_another_file(fresh_kernel, tmp_path):
@@ -81,7 +81,7 @@ def test_workers_that_start_together_leave_a_sound_cache(fresh_kernel, tmp_path)
     ]
     assert [worker.wait() for worker in workers] == [0, 0]
     assert [kernel(np.arange(3, dtype=t)) for t in types] == [3, 3]
-    assert len(kernel.stats.cache_hits) == 2
+    assert len(kernel.dispatcher.stats.cache_hits) == 2
 
 
 def test_the_run_that_compiles_gives_the_same_bits_as_the_next(tmp_path):

@@ -5,16 +5,15 @@ import inspect
 import math
 import sys
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, cached_property, update_wrapper
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.extending import is_jitted
 from numpy.typing import NDArray
 
-from fauve.kernels.numba_internals import ReproducibleCompiler, cache_in_named_files
+from fauve.kernels.numba_internals import InnerCompiler, OuterCompiler, cache_in_named_files
 
 Array = NDArray[Any]
 Real = float | np.floating[Any]
@@ -27,48 +26,63 @@ LANES = 16
 _FAST_MATH = {"contract", "reassoc", "arcp", "nsz"}
 
 
-def _compiler(fastmath: set[str], **options: bool) -> Callable[[Function], Function]:
-    njit: Any = numba.njit  # Its type stubs lack some of its options.
-    decorate = njit(
-        nogil=True,
-        error_model="numpy",
-        fastmath=fastmath,
-        pipeline_class=ReproducibleCompiler,
-        no_cfunc_wrapper=True,
-        **options,
-    )
+class _Compiled:
+    """A function that is compiled when Python first calls it, or as part of a kernel that does."""
 
-    def compiled(function: Function) -> Function:
-        dispatcher = decorate(function)
+    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+        update_wrapper(self, function)
+        self.function, self.options = function, options
         # The source is read now, in case its file changes while we run.
-        sources = map(_file_digest, (__file__, inspect.getfile(function)))
-        dispatcher.recipe = _digest([sorted(fastmath), options, *sources])
-        cache_in_named_files(dispatcher, partial(_file_name, dispatcher))
-        return cast("Function", dispatcher)
+        self.sources = _digest([*map(_file_digest, (__file__, inspect.getfile(function)))])
 
-    return compiled
+    def __call__(self, *arguments: Any) -> Any:
+        return self.dispatcher(*arguments)
+
+    @cached_property
+    def dispatcher(self) -> Any:
+        dispatcher = self._jit(OuterCompiler)
+        cache_in_named_files(dispatcher, self._file_name)
+        return dispatcher
+
+    @cached_property
+    def _numba_type_(self) -> Any:
+        self._inner = self._jit(InnerCompiler)  # Its type holds only a weak reference.
+        return numba.typeof(self._inner)
+
+    def _jit(self, compiler: type) -> Any:
+        njit: Any = numba.njit  # Its type stubs lack some of its options.
+        usual = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+        return njit(pipeline_class=compiler, **usual, **self.options)(self.function)
+
+    def _file_name(self, key: object) -> str:
+        """Name compiled code after all that it depends on. numba misses changes in other files.
+
+        A new version replaces the old. Constants may follow the processor, so they are in the key.
+        """
+        sources: set[str] = set()
+        constants: set[str] = set()
+        self._collect(sources, constants, set())
+        name = "{0.__module__}.{0.__name__}.py{1}{2}".format(self.function, *sys.version_info)
+        version = _digest([numba.__version__, sorted(sources)])
+        return f"{name}-{version}-{_digest([key, sorted(constants)])}.kernel"
+
+    def _collect(self, sources: set[str], constants: set[str], seen: set["_Compiled"]) -> None:
+        """Add what this function and its steps are made from."""
+        seen.add(self)
+        sources.add(self.sources)
+        for name in self.function.__code__.co_names:
+            value = self.function.__globals__.get(name)
+            if isinstance(value, _Compiled):
+                if value not in seen:
+                    value._collect(sources, constants, seen)
+            elif isinstance(value, int | float | tuple | np.generic):
+                constants.add(f"{name} = {value!r}")
+            elif inspect.isfunction(intrinsic := getattr(value, "__wrapped__", None)):
+                sources.add(_file_digest(inspect.getfile(intrinsic)))
 
 
-def _file_name(dispatcher: Any, key: object) -> str:
-    """Name compiled code after all that it depends on. numba misses changes in other files."""
-    function, python = dispatcher.py_func, "py{}{}".format(*sys.version_info)
-    version = _digest([numba.__version__, sorted(_ingredients(dispatcher, set()))])
-    return f"{function.__module__}.{function.__name__}.{python}-{version}-{_digest(key)}.kernel"
-
-
-def _ingredients(dispatcher: Any, seen: set[Any]) -> set[str]:
-    """Return digests of a kernel's source, and of the steps and constants that it names."""
-    found, function = {dispatcher.recipe}, dispatcher.py_func
-    seen.add(dispatcher)
-    for name in function.__code__.co_names:
-        value = function.__globals__.get(name)
-        if is_jitted(value) and hasattr(value, "recipe"):
-            found |= set() if value in seen else _ingredients(value, seen)
-        elif isinstance(value, int | float | tuple | np.generic):
-            found.add(f"{name} = {value!r}")
-        elif inspect.isfunction(intrinsic := getattr(value, "__wrapped__", None)):
-            found.add(_file_digest(inspect.getfile(intrinsic)))
-    return found
+def _compiler(**options: Any) -> Callable[[Function], Function]:
+    return lambda function: cast("Function", _Compiled(function, **options))
 
 
 def _digest(contents: object) -> str:

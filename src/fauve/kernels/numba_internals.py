@@ -1,5 +1,6 @@
 """All that leans on numba's private classes. pyproject.toml bounds numba's version for its sake."""
 
+import gc
 import pickle
 from collections.abc import Callable
 from contextlib import suppress
@@ -51,24 +52,61 @@ class _NamedFiles(IndexDataCacheFile):
         self._save_data(name, data)
 
 
-class _SelfContained(JITCodeLibrary):
-    """Machine code that calls its own copies of the steps that it did not inline.
+class _Code(JITCodeLibrary):
+    """A function's code, which is optimised once, together with all the steps that it calls."""
 
-    Each copy is optimised afresh, and may add in another order. Left to numba, all calls go to the
-    copy that was loaded first, so a run that compiles rounds differently from those after it.
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def add_linking_library(self, library: Any) -> None:
+        for each in (library, *(library._linking_libraries if type(library) is _Inner else ())):
+            super().add_linking_library(each)
+
+
+class _Inner(_Code):
+    """That of a step, which numba would optimise and assemble again at each level of calls."""
+
+    def finalize(self) -> None:
+        self._finalized = True
+
+
+class _Outer(_Code):
+    """Machine code with its own copies of the steps that it did not inline.
+
+    Each copy may add in another order. Left to numba, all calls go to the copy that was loaded
+    first, so a run that compiles rounds differently from those after it.
     """
 
     def _optimize_final_module(self) -> None:
-        super()._optimize_final_module()
         for function in self.get_defined_functions():
             if function.name.startswith("_ZN") and function.linkage.name == "linkonce_odr":
                 function.linkage = "internal"
+        super()._optimize_final_module()
 
 
-class ReproducibleCompiler(Compiler):
-    """numba's pipeline, for code that gives the same bits whether it was compiled or loaded."""
+class OuterCompiler(Compiler):
+    """numba's pipeline, for a function that Python calls."""
 
     def compile_extra(self, func: Any) -> Any:
-        self.state.library = _SelfContained(self.state.targetctx.codegen(), func.__qualname__)
+        self.state.library = _Outer(self.state.targetctx.codegen(), func.__qualname__)
         self.state.library.enable_object_caching()
-        return super().compile_extra(func)
+        # Compiling makes millions of objects, and the collector would go through them many times.
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile_extra(func)
+        finally:
+            if was_collecting:
+                gc.enable()
+
+
+class InnerCompiler(Compiler):
+    """The same for one that only compiled code calls. It stops short of machine code."""
+
+    def compile_extra(self, func: Any) -> Any:
+        self.state.library = _Inner(self.state.targetctx.codegen(), func.__qualname__)
+        self.state.flags.no_compile = self.state.flags.no_cpython_wrapper = True
+        # numba finds a function's code by its entry point, for which any distinct built-in will do.
+        found = super().compile_extra(func)._replace(entry_point=object().__sizeof__)
+        found.target_context.insert_user_function(found.entry_point, found.fndesc, [found.library])
+        return found
