@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fauve.kernels.jit import LANES, Array, aligned, kernel, padded, step
-from fauve.kernels.vectors import fill, load, multiply_add, store
+from fauve.kernels.vectors import fill, load, store
 
 Four = tuple[Any, Any, Any, Any]
 
@@ -184,5 +184,4 @@ def _four(array: Array, first: int, stride: int) -> Four:
 
 @step
 def _sum(weights: Four, four: Four) -> Any:
-    total = multiply_add(weights[1], four[1], multiply_add(weights[0], four[0], fill(-0.0)))
-    return multiply_add(weights[3], four[3], multiply_add(weights[2], four[2], total))
+    return weights[0] * four[0] + weights[1] * four[1] + weights[2] * four[2] + weights[3] * four[3]

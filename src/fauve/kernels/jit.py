@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from fauve.kernels.numba_internals import InnerCompiler, OuterCompiler, cache_in_named_files
 
@@ -102,6 +102,13 @@ step = _compiler(fastmath=_FAST_MATH, _nrt=False)
 
 ordered_step = _compiler(fastmath={"contract"}, _nrt=False)
 """Like `step`, but arithmetic keeps its written order, where rounding matters."""
+
+
+def read_only(array: Array, dtype: DTypeLike) -> Array:
+    """Return a contiguous view or copy. numba compiles anew for an array that can be written."""
+    view = np.ascontiguousarray(array, dtype).view()
+    view.flags.writeable = False
+    return view
 
 
 def padded(size: int, multiple: int = LANES) -> int:

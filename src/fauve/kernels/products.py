@@ -8,10 +8,13 @@ one spectrum, which stay in cache, and a row's result never depends on its neigh
 import numpy as np
 
 from fauve.kernels.jit import LANES, Array, kernel, step
-from fauve.kernels.vectors import MANY_REGISTERS, fill, load, multiply_add, prefetch, store
+from fauve.kernels.vectors import MANY_REGISTERS, fill, load, prefetch, store
 
 TILE = 4
 TILE_COLUMNS = 4 if MANY_REGISTERS else 3
+
+# A strip of so many pixels of a large basis stays in cache until all rows have used it.
+_STRIP = 512
 
 
 @step
@@ -22,23 +25,37 @@ def scale(row: Array, factor: float, out: Array) -> None:
 
 
 @step
+def multiply(first: Array, second: Array, factor: float, out: Array) -> None:
+    """Set out = factor x first x second, where the length is a multiple of 16."""
+    for p in range(0, len(out), LANES):
+        store(out, p, fill(factor) * load(first, p) * load(second, p))
+
+
+@step
 def combine(weights: Array, rows: Array, out: Array) -> None:
     """Set out[:m] = weights (m, k) @ rows (k, width), where the width is a multiple of 16."""
-    tiled = len(weights) - len(weights) % TILE
-    for i in range(0, tiled, TILE):
-        combine_four(weights[i:], rows, out[i:], None)
-    for i in range(tiled, len(weights)):
-        combine_one(weights[i, : len(rows)], rows, rows.shape[1], out[i])
+    tiled, width = len(weights) - len(weights) % TILE, rows.shape[1]
+    for first in range(0, width, _STRIP):
+        last = min(first + _STRIP, width)
+        for i in range(0, tiled, TILE):
+            combine_four(weights[i:], rows, out[i:], first, last, None)
+        for i in range(tiled, len(weights)):
+            combine_one(weights[i, : len(rows)], rows[0, first:], width, out[i, first:last])
 
 
 @step
 def combine_four(
-    weights: Array, rows: Array, out: Array, ahead: tuple[Array, Array] | None
+    weights: Array,
+    rows: Array,
+    out: Array,
+    first: int,
+    last: int,
+    ahead: tuple[Array, Array] | None,
 ) -> None:
-    """Do so for four rows, while the start of any two arrays `ahead` is fetched from memory."""
+    """Do so for a strip of four rows, while any two arrays `ahead` are fetched from memory."""
     width = rows.shape[1]
-    for p in range(0, width, LANES * (1 + MANY_REGISTERS)):
-        q = min(p + LANES, width - LANES)
+    for p in range(first, last, LANES * (1 + MANY_REGISTERS)):
+        q = min(p + LANES, last - LANES)
         a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = fill(0)
         for k in range(len(rows)):
             if ahead is not None:
@@ -47,14 +64,12 @@ def combine_four(
             x0, x1 = load(rows, k * width + p), load(rows, k * width + q)
             a, b = fill(weights[0, k]), fill(weights[1, k])
             c, d = fill(weights[2, k]), fill(weights[3, k])
-            a0, a1 = multiply_add(a, x0, a0), multiply_add(a, x1, a1)
-            b0, b1 = multiply_add(b, x0, b0), multiply_add(b, x1, b1)
-            c0, c1 = multiply_add(c, x0, c0), multiply_add(c, x1, c1)
-            d0, d1 = multiply_add(d, x0, d0), multiply_add(d, x1, d1)
-        for i, (first, second) in enumerate(((a0, a1), (b0, b1), (c0, c1), (d0, d1))):
-            store(out, i * width + p, first)
+            a0, a1, b0, b1 = a0 + a * x0, a1 + a * x1, b0 + b * x0, b1 + b * x1
+            c0, c1, d0, d1 = c0 + c * x0, c1 + c * x1, d0 + d * x0, d1 + d * x1
+        for i, (left, right) in enumerate(((a0, a1), (b0, b1), (c0, c1), (d0, d1))):
+            store(out, i * width + p, left)
             if MANY_REGISTERS:
-                store(out, i * width + q, second)
+                store(out, i * width + q, right)
 
 
 @step
@@ -69,10 +84,10 @@ def combine_one(weights: Array, source: Array, stride: int, out: Array) -> None:
         a = b = c = d = fill(0)
         for k in range(len(weights)):
             weight, row = fill(weights[k]), k * stride
-            a = multiply_add(weight, load(source, row + p0), a)
-            b = multiply_add(weight, load(source, row + p1), b)
-            c = multiply_add(weight, load(source, row + p2), c)
-            d = multiply_add(weight, load(source, row + p3), d)
+            a = a + weight * load(source, row + p0)
+            b = b + weight * load(source, row + p1)
+            c = c + weight * load(source, row + p2)
+            d = d + weight * load(source, row + p3)
         store(out, p0, a)
         store(out, p1, b)
         store(out, p2, c)

@@ -5,6 +5,7 @@ its time setting up. With these, such loops keep their sums in registers. LLVM m
 whatever registers the processor has.
 """
 
+import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -32,6 +33,7 @@ class _VectorModel(models.PrimitiveModel):
 
 
 _VECTOR = _Vector("float32x16")
+_FOUR = types.UniTuple(_VECTOR, 4)
 
 # Callers leave out the first argument of these functions, which is the compiler's.
 intrinsic: Callable[..., Callable[..., Any]] = extending.intrinsic
@@ -62,47 +64,62 @@ def load(_: Any, array: Any, offset: Any) -> Any:
     return (_VECTOR(array, types.intp), emit) if _is_contiguous_float32(array) else None
 
 
+def _runs(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
+    """Return the addresses of 16 runs of four values, from (array, starts, offset)."""
+    values, starts = (
+        context.make_array(signature.args[i])(context, builder, arguments[i]).data for i in (0, 1)
+    )
+    values, run = builder.gep(values, [arguments[2]]), ir.VectorType(ir.FloatType(), 4).as_pointer()
+    offsets = (builder.load(builder.gep(starts, [cgutils.intp_t(i)])) for i in range(LANES))
+    return [
+        builder.bitcast(builder.gep(values, [builder.zext(offset, cgutils.intp_t)]), run)
+        for offset in offsets
+    ]
+
+
+def _transposed(builder: Any, a: Any, b: Any, c: Any, d: Any) -> list[Any]:
+    """Transpose each of the four squares that four vectors make."""
+
+    def mixed(first: Any, second: Any, *four: int) -> Any:
+        return _shuffled(builder, first, second, (q + j for q in range(0, LANES, 4) for j in four))
+
+    halves = [[mixed(*two, j, j + 16, j + 1, j + 17) for two in ((a, b), (c, d))] for j in (0, 2)]
+    return [mixed(*half, j, j + 1, j + 16, j + 17) for half in halves for j in (0, 2)]
+
+
+def _has_runs(array: Any, starts: Any) -> bool:
+    return _is_contiguous_float32(array) and starts.dtype == types.uint32 and starts.layout == "C"
+
+
 @intrinsic
 def load_runs(_: Any, array: Any, starts: Any, offset: Any) -> Any:
-    """load_runs(array, starts, offset): array[starts[offset:][:16] + j], for j from 0 to 3.
+    """load_runs(array, starts, offset): array.flat[starts[:16] + offset + j], for j from 0 to 3.
 
     Loading each run of four at once and transposing is several times faster than indexing.
     """
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        values, index = (
-            context.make_array(signature.args[i])(context, builder, arguments[i]).data
-            for i in (0, 1)
-        )
-        index, run = (
-            builder.gep(index, [arguments[2]]),
-            ir.VectorType(ir.FloatType(), 4).as_pointer(),
-        )
-        runs = []
-        for lane in range(LANES):
-            start = builder.zext(
-                builder.load(builder.gep(index, [cgutils.intp_t(lane)])), cgutils.intp_t
-            )
-            runs.append(builder.load(builder.bitcast(builder.gep(values, [start]), run), align=4))
-        pairs = [
-            _shuffled(builder, runs[i], runs[i + 4], range(8)) for i in (0, 1, 2, 3, 8, 9, 10, 11)
-        ]
-        a, b, c, d = (_shuffled(builder, pairs[i], pairs[i + 4], range(LANES)) for i in range(4))
+        runs = [builder.load(run, align=4) for run in _runs(context, builder, signature, arguments)]
+        pairs = [_shuffled(builder, runs[i], runs[i + 4], range(8)) for i in range(12)]
+        rows = (_shuffled(builder, pairs[i], pairs[i + 8], range(LANES)) for i in range(4))
+        return context.make_tuple(builder, _FOUR, _transposed(builder, *rows))
 
-        def mixed(first: Any, second: Any, *four: int) -> Any:
-            return _shuffled(
-                builder, first, second, (q + j for q in range(0, LANES, 4) for j in four)
-            )
+    return (_FOUR(array, starts, types.intp), emit) if _has_runs(array, starts) else None
 
-        low, high = (
-            (mixed(a, b, j, j + 16, j + 1, j + 17), mixed(c, d, j, j + 16, j + 1, j + 17))
-            for j in (0, 2)
-        )
-        columns = [mixed(*half, j, j + 1, j + 16, j + 17) for half in (low, high) for j in (0, 2)]
-        return context.make_tuple(builder, signature.return_type, columns)
 
-    suits = _is_contiguous_float32(array) and starts.dtype == types.uint32 and starts.layout == "C"
-    return (types.UniTuple(_VECTOR, 4)(array, starts, types.intp), emit) if suits else None
+@intrinsic
+def store_runs(_: Any, array: Any, starts: Any, offset: Any, four: Any) -> Any:
+    """store_runs(array, starts, offset, four): the reverse of `load_runs`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        rows = _transposed(builder, *cgutils.unpack_tuple(builder, arguments[3]))
+        for i, run in enumerate(_runs(context, builder, signature, arguments)):
+            row, first = rows[i % 4], i - i % 4
+            builder.store(_shuffled(builder, row, row, range(first, first + 4)), run, align=4)
+
+    return (
+        (types.void(array, starts, types.intp, _FOUR), emit) if _has_runs(array, starts) else None
+    )
 
 
 @intrinsic
@@ -127,15 +144,21 @@ def fill(_: Any, value: Any) -> Any:
     return _VECTOR(types.float32), emit
 
 
-@intrinsic
-def multiply_add(_: Any, first: Any, second: Any, addend: Any) -> Any:
-    """multiply_add(first, second, addend): first x second + addend, lane by lane."""
+def _define(operation: Callable[[Any, Any], Any], instruction: str) -> None:
+    """Let an operator work lane by lane. A product that is added is rounded only once."""
 
+    @extending.type_callable(operation)
+    def typed(_: Any) -> Any:
+        return lambda first, second: _VECTOR if first is second is _VECTOR else None
+
+    @extending.lower_builtin(operation, _VECTOR, _VECTOR)
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        product = builder.fmul(arguments[0], arguments[1], flags=("contract",))
-        return builder.fadd(product, arguments[2], flags=("contract",))
+        return getattr(builder, instruction)(*arguments, flags=("contract",))
 
-    return _VECTOR(_VECTOR, _VECTOR, _VECTOR), emit
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
 
 
 @intrinsic

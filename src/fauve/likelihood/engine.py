@@ -222,8 +222,9 @@ def _restrain_leaps(
 
 @step
 def _copy(matrix: Array, into: Array) -> None:
-    for j in range(matrix.size):
-        into.flat[j] = matrix.flat[j]
+    for j in range(len(matrix)):
+        for k in range(len(matrix)):
+            into[j, k] = matrix[j, k]
 
 
 @step

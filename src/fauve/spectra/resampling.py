@@ -101,12 +101,13 @@ def add_interpolation(nodes: Array, point: float, weight: float, taps: Array) ->
 def _apply(flux: Array, first: Array, taps: Array) -> Array:
     resampled = np.empty((len(flux), len(first)), np.float32)
     for row in range(len(flux)):
-        _apply_to_row(flux[row], first, taps, resampled[row])
+        resample_row(flux[row], first, taps, resampled[row])
     return resampled
 
 
 @step
-def _apply_to_row(flux: Array, first: Array, taps: Array, resampled: Array) -> None:
+def resample_row(flux: Array, first: Array, taps: Array, resampled: Array) -> None:
+    """Apply the `first` and `taps` of a `Resampling` to one row."""
     for i in range(len(first)):
         window, total = flux[first[i] :], np.float32(0)
         for j in range(taps.shape[1]):

@@ -7,7 +7,11 @@ import pytest
 from astropy.io import fits
 
 import fauve
-from fauve.models.spectrum.terms.additive import Stationary, sum_stationary
+from fauve.models.spectrum.terms.additive import (
+    Stationary,
+    differentiate_stationary,
+    sum_stationary,
+)
 from fauve.models.spectrum.terms.airglow import Airglow
 from fauve.spectra.sky import NIGHT_SKY
 from fauve.spectra.wavelengths import convert_medium
@@ -120,7 +124,8 @@ def test_the_kernel_matches_plain_numpy(rng, derivatives):
     term, amounts = Stationary(shapes, samples, np.float32([[1] * 3, [2] * 3])), rng.normal(size=3)
     vectors, n_rows = 2 * shapes[samples[1]].T, 1 + 3 * derivatives
     expected = np.vstack([amounts @ vectors, (weight * vectors)[: n_rows - 1], rows[n_rows:]])
-    sum_stationary(term, 1, amounts, weight, rows[0], rows[1:n_rows])
+    sum_stationary(term, 1, amounts, rows[0])
+    differentiate_stationary(term, 1, weight, rows[1:n_rows])
     np.testing.assert_allclose(rows, expected, atol=1e-5)
 
 

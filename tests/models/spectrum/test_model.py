@@ -9,7 +9,7 @@ from scipy.integrate import quad_vec
 import fauve
 from fauve.correlation import draw_noise
 from fauve.models.spectrum.noise.ripples import whiten
-from fauve.models.spectrum.preparing.smoothing import smooth
+from fauve.models.spectrum.preparing.smoothing import Smoothed, smooth
 from tests import toys
 
 POINT = np.array([[5300, 2.9, -0.1]])
@@ -110,7 +110,7 @@ def test_the_ripple_filter_is_the_inverse_cholesky_factor(rng):
         walked, walked
     )
     expected = np.linalg.solve(np.linalg.cholesky(covariance), rows[:, :300].T).T
-    whiten(rows, weight, arm.noise.ripples.gains[0])
+    whiten(rows, weight, arm.noise.ripples.gains[0], np.empty(16, np.uint32))
     np.testing.assert_allclose(rows[:, :300], expected, atol=1e-3)
 
 
@@ -119,9 +119,11 @@ def test_smoothed_data_state_the_noise_that_they_have(rng, lags):
     axis, error = np.arange(600.0), np.tile(np.linspace(1, 3, 600), (2000, 1))
     flux = error * draw_noise(rng, error.shape, np.array(lags))
     flux[:, 300:340] = np.nan
-    smoothed, stated, new_lags, *_ = smooth(
-        flux, error, axis, 0 * axis + 3, 0 * axis + 5, 5, np.array([lags])
+    out = Smoothed(
+        *np.empty((2, 2000, 120)), np.empty((2000, 16)), np.empty(2000), np.empty(2000, int)
     )
+    smooth(flux, error, axis, 0 * axis + 3, 0 * axis + 5, 5, np.array([lags]), False, out)
+    smoothed, stated, new_lags, *_ = out
     assert np.isnan(smoothed[:, 60:68]).all()
     found = (smoothed / stated)[:, 5:55]
     measured = [np.mean(found[:, k:] * found[:, : 50 - k]) for k in range(4)]

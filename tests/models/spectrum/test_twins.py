@@ -63,18 +63,19 @@ def test_gaps_and_spikes_are_joined_by_straight_lines(seed, widest):
     flux, bad = 50 + np.sin(pixels / 9), rng.random(120) < 0.3
     bad[[0, -1]] = bad[57:64] = False
     spiked = np.where(bad, np.nan, flux + 40 * (pixels == 60))
-    found = fill_gaps(spiked[None], np.full((1, 120), 2.0), widest, 1)
+    values, variance, missing = out = np.empty((3, 120), np.float32)
+    unit, n_spikes = fill_gaps(spiked, np.full(120, 2.0), widest, 1, out)
 
     bad[60] = True
     known = pixels[~bad]
     after = np.searchsorted(known, pixels)
     gap = np.where(bad, known[after] - known[after - 1] - 1, 0)
-    np.testing.assert_allclose(2 * found.flux[0], np.interp(pixels, known, flux[known]), rtol=1e-5)
-    assert found.n_spikes[0] == 1 and (found.missing[0] == (gap > widest)).all()
+    np.testing.assert_allclose(unit * values, np.interp(pixels, known, flux[known]), rtol=1e-5)
+    assert n_spikes == 1 and (missing == (gap > widest)).all()
     # A good pixel's error grows by its share of the gaps that were filled beside it.
     filled = np.where(gap <= widest, gap, 0)
     share = 1 + (np.roll(filled, 1) + np.roll(filled, -1)) / 2
-    np.testing.assert_allclose(found.variance[0, ~bad], share[~bad] ** 2, rtol=1e-5)
+    np.testing.assert_allclose(variance[~bad], share[~bad] ** 2, rtol=1e-5)
 
 
 def test_the_reduced_basis_gives_the_chi_square_of_the_binned_pixels(rng):
@@ -117,9 +118,10 @@ def test_a_velocity_scores_the_fall_in_chi_square_of_the_best_template(rng):
         flux, weight = binned(arm, row, BINNING * search.first_bin, search.n_bins)
         sums = (np.convolve(x, np.ones(33), "same") for x in (flux, weight > 0))
         lines = flux - next(sums) / np.fmax(next(sums), 1)
-        lagged = np.lib.stride_tricks.sliding_window_view(search.templates, search.n_bins, axis=1)
+        lagged = np.lib.stride_tricks.sliding_window_view(search.templates.T, search.n_bins, axis=1)
         templates = lagged[:, : len(scores)][:, ::-1]
-        overlap, power = templates @ (weight * lines), templates**2 @ weight
+        in_runs = weight.reshape(-1, 4).mean(axis=1).repeat(4)
+        overlap, power = templates @ (weight * lines), templates**2 @ in_runs
         expected = np.max(np.maximum(overlap, 0) ** 2 / power, axis=0)
         np.testing.assert_allclose(scores, expected, rtol=1e-3, atol=0.01)
 

@@ -13,7 +13,7 @@ from fauve.kernels.jit import Array
 from fauve.kernels.products import products
 from fauve.likelihood.covariance import error_matrix
 from fauve.models.spectrum.guessing.velocity import find_velocities
-from fauve.models.spectrum.problem import Problem
+from fauve.models.spectrum.problem import Problem, add_into
 from fauve.models.spectrum.terms.operators import VARIANCE_PER_SQUARE
 from fauve.spectra.wavelengths import SPEED_OF_LIGHT
 
@@ -45,17 +45,12 @@ class _Signs(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem, parameters: Array) -> "_Signs":
-        arms, rows, broadenings = (
-            problem.arms,
-            np.arange(problem.n_rows),
-            problem.settings.broadenings,
-        )
+        arms, broadenings = problem.arms, problem.settings.broadenings
         variances = [VARIANCE_PER_SQUARE[broadening.name] for broadening in broadenings]
         variance = parameters[:, problem.table.columns(broadenings)] @ variances
-        residuals = [arm.pixels.flux - problem.predict(arm, rows, parameters) for arm in arms]
         j = problem.velocities[0]
-        low, high = (np.full(len(rows), end) for end in problem.table.limits[:, j])
-        peaks, score = find_velocities(arms, low, high, residuals)
+        low, high = (np.full(problem.n_rows, end) for end in problem.table.limits[:, j])
+        peaks, score = find_velocities(arms, low, high, [arm.unexplained for arm in arms])
         return cls(np.sqrt(np.maximum(variance, 0)), peaks[:, 0] - parameters[:, j], score)
 
 
@@ -75,23 +70,29 @@ def companion_fall(problem: Problem, parameters: Array) -> Array:
 
 def _fall(problem: Problem, rows: Array, parameters: Array, close: Array, distant: Array) -> Array:
     """Return the fall in chi-square that three close copies and a distant one give."""
-    m = problem.size
-    design, sharp = problem.linearise(rows, parameters), parameters.copy()
+    m, sharp = problem.size, parameters.copy()
     sharp[:, problem.table.squared] = np.minimum(sharp[:, problem.table.squared], 0)
-    copies = np.zeros((len(rows), 4, design.shape[2]), np.float32)
-    for k, offset in enumerate((-1.5 * close, 0 * close, 1.5 * close, distant)):
-        some = np.flatnonzero((close > 0) | (k == 3))
-        moved = sharp[some]
-        moved[:, problem.velocities] += offset[some, None]
-        copies[some, k] = design[some, -1] - problem.residuals(rows[some], moved)
-    system = products(np.concatenate([design[:, :-1], copies, design[:, -1:]], axis=1))
+    offsets = np.column_stack([-1.5 * close, 0 * close, 1.5 * close, distant])
+    some, k = np.nonzero((close[:, None] > 0) | [False, False, False, True])
+    moved = sharp[some]
+    moved[:, problem.velocities] += offsets[some, k, None]
+    # The copies come first, so that only their rows of the inverse are needed.
+    system = np.zeros((len(rows), 4 + m + 1, 4 + m + 1))
+    for arm in problem.arms:
+        design, columns = problem.linearise_arm(arm, rows, parameters)
+        copies = np.zeros((len(rows), 4, design.shape[2]), np.float32)
+        copies[some, k] = design[some, -1] - problem.residuals(arm, rows[some], moved)
+        part = products(np.concatenate([copies, design], axis=1))
+        add_into(part, np.r_[:4, 4 + columns], system)
     # No copy can hold more than all the light, which keeps those that coincide apart.
-    precision = np.pad(problem.constraints.precision[rows], ((0, 0), (0, 4)), constant_values=1)
-    fixed = np.pad(problem.constraints.fixed[rows], ((0, 0), (0, 4)))
-    for _ in range(2):
-        inverse = error_matrix(system[:, :-1, :-1], precision, fixed)[:, m:, m:]
-        shares = np.einsum("nij,nj->ni", inverse, system[:, -1, m:-1])
-        fixed[:, -1] = shares[:, -1] < 0  # A star cannot take light away.
+    precision = np.hstack([np.ones((len(rows), 4)), problem.constraints.precision[rows]])
+    fixed = np.hstack([np.zeros((len(rows), 4), bool), problem.constraints.select(rows).fixed])
+    inverse = error_matrix(system[:, :-1, :-1], precision, fixed, 4)[:, :, :4]
+    # A star cannot take light away. Holding the distant copy at none conditions the others.
+    dark = np.einsum("nj,nj->n", inverse[:, -1], system[:, -1, :4]) < 0
+    last = inverse[dark, -1]
+    inverse[dark] -= last[:, :, None] * last[:, None] / last[:, -1:, None]
+    shares = np.einsum("nij,nj->ni", inverse, system[:, -1, :4])
     doubted = np.linalg.solve(inverse + _SPURIOUS**2 * np.eye(4), shares[:, :, None])
     return np.sum(shares * doubted[:, :, 0], axis=1)
 

@@ -15,7 +15,7 @@ from fauve.result import Flag
 
 # Real stars nearly always have their weights revised, so their first search need only come near.
 # And their errors have a floor, so the last may stop sooner than the usual one.
-_ROUGH = Stopping(tolerance=10.0, most_evaluations=40)
+_ROUGH = Stopping(tolerance=100.0, most_evaluations=40)
 _WITHIN_FLOOR = Stopping(tolerance=0.7, most_evaluations=40)
 
 # A second solution is this close in chi-square, and more than four sigmas away.

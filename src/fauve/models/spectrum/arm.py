@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fauve.kernels.jit import LANES, Array, aligned, kernel, step
-from fauve.kernels.products import gram, scale
+from fauve.kernels.products import gram, multiply, scale
 from fauve.kernels.vectors import prefetch
 from fauve.likelihood.parameters import Parameter
 from fauve.models.spectrum.noise.noise import Noise
@@ -20,9 +20,14 @@ from fauve.models.spectrum.preparing.pixels import Pixels
 from fauve.models.spectrum.preparing.prepared import PreparedGrid
 from fauve.models.spectrum.preparing.setup import Window
 from fauve.models.spectrum.settings import LIGHT_RATIO, SCALE, ModelSettings
-from fauve.models.spectrum.terms.additive import Stationary, stationary, sum_stationary
+from fauve.models.spectrum.terms.additive import (
+    Stationary,
+    differentiate_stationary,
+    stationary,
+    sum_stationary,
+)
 from fauve.models.spectrum.terms.airglow import Airglow
-from fauve.models.spectrum.terms.continuum import Continuum, legendre, multiply_by_continuum
+from fauve.models.spectrum.terms.continuum import Continuum, legendre
 from fauve.models.spectrum.terms.spline import (
     Spline,
     count_knots,
@@ -31,16 +36,25 @@ from fauve.models.spectrum.terms.spline import (
     piece_length,
     subtract_spline,
 )
-from fauve.models.spectrum.terms.star import Optics, Star, expand_star, mix_stars
+from fauve.models.spectrum.terms.star import (
+    Optics,
+    Star,
+    differentiate_star,
+    expand_star,
+    shift_star,
+)
 from fauve.models.spectrum.uniform import Shortcut, Uniform
 
 # Where the airglow has shapes, they absorb this share of the ripples' degrees of freedom. With it,
 # simulated ripples are found at their true size.
 _ABSORBED_BY_AIRGLOW = 0.55
 
+# The rows of `_Pieces.work`.
+_STARS, _EXCESS, _ADDED, _MODEL, _GAIN = range(5)
+
 
 class _Pieces(NamedTuple):
-    """An arm as its kernels see it. `added` and `rows` are scratch space for one spectrum."""
+    """An arm as its kernels see it. From `work` on, they are scratch space for one spectrum."""
 
     star: Optics
     continuum: Continuum
@@ -51,7 +65,7 @@ class _Pieces(NamedTuple):
     abscissa: Array
     weight: Array
     ripples: Array
-    added: Array
+    work: Array
     rows: Array
 
 
@@ -82,6 +96,11 @@ class Request(NamedTuple):
     def n_stars(self) -> int:
         return len(self.cells) // max(len(self.rows), 1) or 1
 
+    @property
+    def order(self) -> Array:
+        """An order in which to take the spectra, so that each finds its cell's basis in cache."""
+        return np.argsort(self.cells[: len(self.rows)], kind="stable")
+
     def without_derivatives(self) -> "Request":
         return self._replace(coefficients=self.coefficients[:, :1].copy())
 
@@ -93,6 +112,7 @@ class Arm:
         parameters: all but the labels: the star's, those of any `second` star, and the `rest`,
             of which `terms` are the continuum's.
         n_knots: how many more unknowns a spline takes from the data.
+        unexplained: (n, w) the flux less the model at the last review, if velocities are fitted.
     """
 
     def __init__(
@@ -127,6 +147,7 @@ class Arm:
         self.second = [LIGHT_RATIO, *second] if settings.binary else []
         self.parameters = [*self.star.parameters, *self.second, *self.rest]
         self._glowing = sum(np.ptp(term.window) / np.ptp(prepared.observed) for term in airglow)
+        self.unexplained = aligned(n * bool(settings.velocities), width)
         self._in_gaps: Array | bool = False
         self._pieces: dict[int, _Pieces] = {}
 
@@ -180,6 +201,8 @@ class Arm:
         changed = noise.review(
             self.pixels, rows, fitted, covered, n_parameters + self.n_knots, absorbed
         )
+        if len(self.unexplained):
+            _subtract(self.pixels.flux, rows, fitted, self.unexplained)
         anew = ~noise.known[rows]  # Their level has changed, and the scatter's share with it.
         noise.add_scatter(
             self.pixels, self.prepared, rows[anew], self.star.kinds[rows[anew]], shifts[anew]
@@ -202,141 +225,167 @@ class Arm:
 
     def normal_equations(self, at: Request) -> Array:
         """Return (k, size, size), as `Model.normal_equations` does."""
-        systems, others = np.empty((len(at.rows), at.size, at.size)), np.arange(len(at.rows))
+        systems, order = np.empty((len(at.rows), at.size, at.size)), at.order
         if self._takes_shortcut:
             shortcut = self.prepared.cached(Shortcut)
-            others = shortcut.normal_equations(self.uniform, at.rows, at.coefficients, systems)
-        if len(others):
-            _equations(self._with_rows(at.size), at, others, systems)
+            order = shortcut.normal_equations(self.uniform, at.rows, at.coefficients, systems)
+        if len(order):
+            _linearise(self._with_rows(at.size), at, order, systems, aligned(0, 0, 0))
         return systems
 
     def continuum_equations(self, at: Request) -> Array:
         """Return the normal equations of the continuum's terms alone."""
-        n, size = len(at.rows), len(self.terms) + 1
-        systems = np.empty((n, size, size))
-        _equations(self._with_rows(size), at.without_derivatives(), np.arange(n), systems)
+        size, at = len(self.terms) + 1, at.without_derivatives()
+        systems = np.empty((len(at.rows), size, size))
+        _linearise(self._with_rows(size), at, at.order, systems, aligned(0, 0, 0))
         return systems
 
     def linearise(self, at: Request) -> Array:
         """Return (k, size, w), as `Model.linearise` does."""
-        designs = aligned(len(at.rows), at.size, self.pixels.flux.shape[1])
-        _designs(self._with_rows(at.size), at, designs)
-        return designs
+        return self._designs(at, at.size)
 
     def residuals(self, at: Request) -> Array:
         """Return the (k, w) last row of `linearise` alone."""
-        designs = aligned(len(at.rows), len(self.terms) + 1, self.pixels.flux.shape[1])
-        _designs(self._with_rows(designs.shape[1]), at.without_derivatives(), designs)
-        return designs[:, -1]
+        return self._designs(at.without_derivatives(), len(self.terms) + 1)[:, -1]
+
+    def _designs(self, at: Request, size: int) -> Array:
+        designs = aligned(len(at.rows), size, self.pixels.flux.shape[1])
+        _linearise(self._with_rows(size), at, at.order, np.empty((0, 0, 0)), designs)
+        return designs
 
     def predict(self, at: Request, continuum: bool = True) -> Array:
         """Return the (k, w) model flux, in the units of `pixels.flux`, or without its continuum."""
         models = aligned(len(at.rows), self.pixels.flux.shape[1])
-        _models(self._with_rows(0), at.without_derivatives(), continuum, models)
+        _models(self._with_rows(1), at.without_derivatives(), at.order, continuum, models)
         return models
 
     def _with_rows(self, size: int) -> _Pieces:
-        """Return the pieces, with room for the model and `size` rows more."""
+        """Return the pieces, with room for a design of so many rows."""
         if size not in self._pieces:
             pixels, width = self.pixels, self.pixels.flux.shape[1]
-            rows, spline = aligned(1 + size, width), Spline.of(self._piece, width, 1 + size)
-            terms = self.star.optics(rows), self.continuum, spline, self.stationary
+            optics = self.star.optics(1 + self.settings.binary, size, width)
+            terms = optics, self.continuum, Spline.of(self._piece, width, size), self.stationary
             data = pixels.flux, pixels.position, pixels.abscissa, self.noise.weight
-            self._pieces[size] = _Pieces(
-                *terms, *data, self.noise.ripples.gains, aligned(3, width), rows
-            )
+            work, rows = aligned(5, width), aligned(size, width)
+            work[_ADDED] = 0
+            self._pieces[size] = _Pieces(*terms, *data, self.noise.ripples.gains, work, rows)
         return self._pieces[size]
 
 
 @kernel
-def _equations(arm: _Pieces, at: Request, chosen: Array, systems: Array) -> None:
-    for i in chosen:
+def _linearise(arm: _Pieces, at: Request, order: Array, systems: Array, designs: Array) -> None:
+    """Fill the normal equations of the requests in `order`, and their `designs` if there is room."""
+    rows, has_spline = arm.rows, len(arm.spline.ramp) > 0
+    for i in order:
         penalty = _design(arm, at, i)
-        gram(arm.rows[1:], systems[i])
-        if len(arm.spline.ramp):
-            eliminate_spline(arm.spline, arm.rows[1:-1], systems[i])
-            systems[i, -1, -1] += penalty
-
-
-@kernel
-def _designs(arm: _Pieces, at: Request, designs: Array) -> None:
-    for i in range(len(designs)):
-        _design(arm, at, i)
-        if len(arm.spline.ramp):
-            subtract_spline(arm.spline, arm.rows[1:-1])
-        for r in range(designs.shape[1]):
-            scale(arm.rows[1 + r], 1, designs[i, r])
-
-
-@kernel
-def _models(arm: _Pieces, at: Request, continuum: bool, models: Array) -> None:
-    for i in range(len(models)):
-        if continuum:
-            _model(arm, at, i, arm.rows)
+        if len(designs):
+            if has_spline:
+                subtract_spline(arm.spline, rows[:-1])
+            for r in range(len(rows)):
+                scale(rows[r], 1, designs[i, r])
         else:
-            _star(arm, at, i, arm.rows)
-        scale(arm.rows[0], 1, models[i])
+            gram(rows, systems[i])
+            if has_spline:
+                eliminate_spline(arm.spline, rows[:-1], systems[i])
+                systems[i, -1, -1] += penalty
+
+
+@kernel
+def _subtract(flux: Array, rows: Array, models: Array, out: Array) -> None:
+    for slot, i in enumerate(rows):
+        for p in range(flux.shape[1]):
+            out[i, p] = flux[i, p] - models[slot, p]
+
+
+@kernel
+def _models(arm: _Pieces, at: Request, order: Array, continuum: bool, models: Array) -> None:
+    for i in order:
+        _model(arm, at, i)
+        scale(arm.work[_MODEL if continuum else _STARS], 1, models[i])
 
 
 @step
 def _design(arm: _Pieces, at: Request, i: int) -> float:
-    """Fill `arm.rows` with the model, and then the whitened derivatives and residuals."""
-    flux, weight = arm.flux[at.rows[i]], arm.weight[at.rows[i]]
+    """Fill `arm.rows` with the whitened derivatives and residuals.
+
+    Derivatives are along all the parameters if the request has the labels', and else along the
+    continuum's alone. Returns what a spline adds to chi-square.
+    """
+    row, rows, work = at.rows[i], arm.rows, arm.work
+    flux, weight, polynomials = arm.flux[row], arm.weight[row], arm.continuum.rows
     # The spectrum arrives from memory while its model is being expanded.
     for p in range(0, len(flux), LANES):
         prefetch(flux, p)
         prefetch(weight, p)
-    penalty, model, residuals = _model(arm, at, i, arm.rows[:-1]), arm.rows[0], arm.rows[-1]
+    penalty, n_terms, first_term = _model(arm, at, i), len(polynomials) - 1, 0
+    if at.coefficients.shape[1] > 1:
+        first_term = len(rows) - 1 - n_terms - arm.stationary.shapes.shape[1]
+        multiply(polynomials[-1], weight, 1.0, work[_GAIN])
+        _differentiate_stars(arm, at, i, rows[:first_term])
+        differentiate_stationary(arm.stationary, row, weight, rows[first_term + n_terms : -1])
+    multiply(work[_STARS], weight, 1.0, work[_GAIN])
+    for k in range(n_terms):
+        multiply(polynomials[k], work[_GAIN], 1.0, rows[first_term + k])
+    model, residuals = work[_MODEL], rows[-1]
     for p in range(len(flux)):
         residuals[p] = weight[p] * (flux[p] - model[p])
     if len(arm.ripples):
-        whiten(arm.rows[1:], weight, arm.ripples[at.rows[i]])
+        whiten(rows, weight, arm.ripples[row], arm.star.starts)
     return penalty
 
 
 @step
-def _model(arm: _Pieces, at: Request, i: int, rows: Array) -> float:
-    """Fill rows[0] with the model, and the rest with its weighted derivatives.
-
-    Those are along all the parameters, or along the continuum's alone, as the rows have room.
-    Returns what a spline adds to chi-square.
-    """
-    row, continuum, added, rest = at.rows[i], arm.continuum, arm.added[0], arm.added[1]
+def _model(arm: _Pieces, at: Request, i: int) -> float:
+    """Fill the continuum, and `arm.work` up to the model. Return any spline's chi-square."""
+    row, continuum, work = at.rows[i], arm.continuum, arm.work
     n_terms, n_amounts = len(continuum.rows) - 1, arm.stationary.shapes.shape[1]
-    end = max(len(rows) - n_terms - n_amounts, 1)
-    own, flux, weight = (
-        at.own[i, at.own.shape[1] - n_terms - n_amounts :],
-        arm.flux[row],
-        arm.weight[row],
-    )
-    _star(arm, at, i, rows[:end])
+    own, flux = at.own[i, at.own.shape[1] - n_terms - n_amounts :], arm.flux[row]
+    stars, added, model, total = work[_STARS], work[_ADDED], work[_MODEL], continuum.rows[-1]
+    _stars(arm, at, i)
     if n_amounts:
-        sum_stationary(arm.stationary, row, own[n_terms:], weight, added, rows[end + n_terms :])
-        for p in range(len(flux)):
-            rest[p] = flux[p] - added[p]
+        sum_stationary(arm.stationary, row, own[n_terms:], added)
     if len(arm.spline.ramp):
-        penalty = fit_spline(
-            arm.spline, rows[0], rest if n_amounts else flux, weight, continuum.rows[-1]
-        )
+        for p in range(len(flux)):
+            model[p] = flux[p] - added[p]
+        penalty = fit_spline(arm.spline, stars, model, arm.weight[row], total)
     else:
         penalty, abscissa = 0.0, arm.abscissa[min(row, len(arm.abscissa) - 1)]
         legendre(own[:n_terms], abscissa, continuum.frame[row], continuum.rows)
-    multiply_by_continuum(continuum, weight, rows[:end], rows[end : end + n_terms])
-    for p in range(len(flux) if n_amounts else 0):
-        rows[0, p] += added[p]
+    for p in range(len(flux)):
+        model[p] = stars[p] * total[p] + added[p]
     return penalty
 
 
 @step
-def _star(arm: _Pieces, at: Request, i: int, rows: Array) -> None:
-    """Fill rows[0] with the model of one star or two, and any more rows with its derivatives."""
-    row, n_stars = at.rows[i], len(at.cells) // len(at.rows)
-    position, n_own = arm.position[min(row, len(arm.position) - 1)], arm.star.n_parameters
-    half = max(len(rows) // n_stars, 1)
-    first, second = rows[:half], rows[half:] if len(rows) > 1 else arm.added[2:]
+def _stars(arm: _Pieces, at: Request, i: int) -> None:
+    """Sum the light of one star or two. The second's excess over the first's is kept."""
+    row, optics, n_stars = at.rows[i], arm.star, len(arm.star.at_rest)
+    position = arm.position[min(row, len(arm.position) - 1)]
     for star in range(n_stars):
-        j, own = star * len(at.rows) + i, at.own[i, star * (n_own + 1) :]
-        cell, out = at.cells[j], second if star else first
-        expand_star(arm.star, row, cell, at.coefficients[j], at.responses[i], own, position, out)
+        j, own = star * len(at.rows) + i, at.own[i, star * (optics.n_parameters + 1) :]
+        expand_star(optics, star, row, at.cells[j], at.coefficients[j], at.responses[i], own)
+        shift_star(optics, star, own, position, arm.work[_EXCESS if star else _STARS])
     if n_stars > 1:
-        mix_stars(first, second, at.own[i, n_own])
+        share, both, excess = np.float32(_share(arm, at, i)), arm.work[_STARS], arm.work[_EXCESS]
+        for p in range(len(both)):
+            excess[p] -= both[p]
+            both[p] += share * excess[p]
+
+
+@step
+def _differentiate_stars(arm: _Pieces, at: Request, i: int, rows: Array) -> None:
+    """Fill the rows of one star, or of one, the light ratio and another."""
+    optics, gain, n_stars = arm.star, arm.work[_GAIN], len(arm.star.at_rest)
+    each, second = (len(rows) + 1) // n_stars - 1, _share(arm, at, i) if n_stars > 1 else 0.0
+    for star in range(n_stars):
+        own, out = at.own[i, star * (optics.n_parameters + 1) :], rows[star * (each + 1) :][:each]
+        differentiate_star(optics, star, at.rows[i], own, gain, second if star else 1 - second, out)
+    if n_stars > 1:
+        multiply(arm.work[_EXCESS], gain, (1 - second) ** 2, rows[each])
+
+
+@step
+def _share(arm: _Pieces, at: Request, i: int) -> float:
+    """Return the second star's share of the light."""
+    ratio = at.own[i, arm.star.n_parameters]
+    return ratio / (1 + ratio)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from numpy import uint
 
 from fauve.kernels.jit import Array, kernel
 from fauve.likelihood.covariance import error_matrix
@@ -97,7 +98,7 @@ class Problem(Model):
             part = arm.normal_equations(self._request(arm, rows, parameters))
             if len(self.arms) == 1 and columns.tolist() == list(range(self.size + 1)):
                 return part
-            _add_into(part, columns, systems)
+            add_into(part, columns, systems)
         return systems
 
     def linearise(self, rows: Array, parameters: Array) -> Array:
@@ -112,9 +113,9 @@ class Problem(Model):
         """Return the rows of `linearise` that are not zero in one arm, and which rows they are."""
         return arm.linearise(self._request(arm, rows, parameters)), self._columns[arm]
 
-    def residuals(self, rows: Array, parameters: Array) -> Array:
-        """Return the (k, pixels) last row of `linearise` alone."""
-        return np.hstack([a.residuals(self._request(a, rows, parameters)) for a in self.arms])
+    def residuals(self, arm: Arm, rows: Array, parameters: Array) -> Array:
+        """Return the (k, pixels) last row of `linearise_arm` alone."""
+        return arm.residuals(self._request(arm, rows, parameters))
 
     def nuisance_penalty(self, parameters: Array) -> Array:
         """Return (n,) what the priors of the parameters that are not reported add to chi-square."""
@@ -260,8 +261,9 @@ def _add_rows(parts: Array, columns: Array, designs: Array) -> None:
 
 
 @kernel
-def _add_into(parts: Array, columns: Array, systems: Array) -> None:
+def add_into(parts: Array, columns: Array, systems: Array) -> None:
+    """Add (k, s, s) normal equations to larger ones, in which they have these (s,) columns."""
     for i in range(len(parts)):
         for j, row in enumerate(columns):
             for k, column in enumerate(columns):
-                systems[i, row, column] += parts[i, j, k]
+                systems[i, uint(row), uint(column)] += parts[i, j, k]

@@ -121,7 +121,8 @@ def _project(
             )
         # Memory and arithmetic take about as long as each other, so they are made to overlap.
         following = rows[min(first + TILE, len(rows) - 1)]
-        combine_four(work, columns, coordinates[first:], (flux[following:], weight[following:]))
+        ahead = flux[following:], weight[following:]
+        combine_four(work, columns, coordinates[first:], 0, columns.shape[1], ahead)
 
 
 @step

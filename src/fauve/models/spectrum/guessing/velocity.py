@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fauve.kernels.jit import Array, aligned_copy, kernel, padded, step
-from fauve.kernels.products import TILE, TILE_COLUMNS, dot_tile, four_rows
+from fauve.kernels.jit import LANES, Array, aligned_copy, kernel, padded, step
+from fauve.kernels.products import combine_one
 from fauve.models.spectrum.arm import Arm
 from fauve.models.spectrum.guessing.reduced_basis import BINNING, ReducedBasis, bin_pixels
 from fauve.models.spectrum.preparing.prepared import PreparedGrid
@@ -21,6 +21,9 @@ _CANDIDATES = 256
 
 # Lines are measured against the mean of this many bins on each side: ten line widths.
 _HALF_WINDOW = 16
+
+# A template's power changes slowly with the lag, so it is summed over runs of this many bins.
+_RUN = 4
 
 MOST_PEAKS = 3
 
@@ -35,28 +38,33 @@ class VelocitySearch:
 
     Attributes:
         shifts: the shifts in ln(wavelength) that are tried, one bin apart.
+        templates: (bins, t), so that one long product gives every lag of every template.
+        squares: their means over the run that starts at each bin.
     """
 
     def __init__(self, prepared: PreparedGrid) -> None:
         self.bin_size = BINNING * prepared.pixel_size
         least, greatest = prepared.shifts / self.bin_size
-        n_lags = padded(int(np.ceil(greatest) - np.floor(least)) + 3, TILE)
+        n_lags = padded(int(np.ceil(greatest) - np.floor(least)) + 3, LANES // _TEMPLATES)
         lags = int(np.floor(least)) - 1 + np.arange(n_lags)
         self.shifts = lags * self.bin_size
         low, high = (np.array(prepared.setup.span) - prepared.axis[0]) / self.bin_size
-        self.first_bin, self.n_bins = int(low) - 6, padded(int(high - low) + 12, 64) + 3
+        self.first_bin, self.n_bins = int(low) - 6, padded(int(high - low) + 12, _RUN)
         lines = _typical_lines(prepared.cached(ReducedBasis))
-        # Column j of the templates meets the data's first bin at the greatest lag less j.
+        # Row j of the templates meets the data's first bin at the greatest lag less j.
         bins = self.first_bin - lags[-1] + np.arange(self.n_bins + n_lags)
         axis = prepared.axis[0] + bins * self.bin_size
         covered = (bins >= 0) & (bins < lines.shape[1])
         covered &= (axis >= prepared.valid[0]) & (axis <= prepared.valid[1])
-        self.templates = aligned_copy(lines.take(bins, axis=1, mode="clip") * covered)
-        self.squares = aligned_copy(self.templates**2)
+        self.templates = aligned_copy(
+            (lines.take(bins, axis=1, mode="clip") * covered).T, width=_TEMPLATES
+        )
+        runs = np.lib.stride_tricks.sliding_window_view(self.templates**2, _RUN, axis=0)
+        self.squares = aligned_copy(runs.mean(axis=2), width=_TEMPLATES)
 
     def scores(self, arm: Arm, flux: Array) -> Array:
         """Return the (n, shifts) score of the best template, for some flux on an arm's pixels."""
-        scores = np.zeros((len(flux), len(self.shifts)))
+        scores = np.empty((len(flux), len(self.shifts)))
         data = flux, arm.noise.weight, arm.pixels.position, float(BINNING * self.first_bin)
         _score(*data, self.templates, self.squares, np.empty((4, self.n_bins), np.float32), scores)
         return scores
@@ -103,29 +111,28 @@ def _typical_lines(reduced: ReducedBasis) -> Array:
 
 @kernel
 def _lines_of(models: Array) -> Array:
-    lines, weights = np.empty_like(models), np.empty(models.shape[1], np.float32)
+    lines, sums = np.empty_like(models), np.zeros((2, models.shape[1] + 2 * _HALF_WINDOW + 1))
     for i in range(len(models)):
-        for q in range(len(weights)):
-            weights[q] = 1
-        _high_pass(models[i], weights, lines[i], np.empty_like(weights))
+        _high_pass(models[i], np.ones(models.shape[1], np.float32), sums, lines[i])
     return lines
 
 
 @step
-def _high_pass(values: Array, root_weights: Array, lines: Array, weights: Array) -> None:
-    """Set `lines` to the values less their running mean, and `weights` to the squared weights."""
-    n = len(values)
-    for q in range(n):
-        weights[q] = root_weights[q] * root_weights[q]
+def _high_pass(values: Array, root_weights: Array, sums: Array, lines: Array) -> None:
+    """Set `lines` to the values less their running mean, times the squared weights.
+
+    `sums` is room for two cumulative sums, with half a window of zeros before them.
+    """
+    totals, counts = sums[0, _HALF_WINDOW + 1 :], sums[1, _HALF_WINDOW + 1 :]
     total = count = 0.0
-    for q in range(-_HALF_WINDOW, n):
-        new, old = q + _HALF_WINDOW, q - _HALF_WINDOW - 1
-        if new < n and weights[new] > 0:
-            total, count = total + values[new], count + 1
-        if old >= 0 and weights[old] > 0:
-            total, count = total - values[old], count - 1
-        if q >= 0:
-            lines[q] = values[q] - total / count if weights[q] > 0 else 0.0
+    for q in range(len(totals)):
+        if q < len(values):
+            total, count = total + values[q], count + (root_weights[q] > 0)
+        totals[q], counts[q] = total, count
+    totals, counts = totals[_HALF_WINDOW:], counts[_HALF_WINDOW:]
+    for q in range(len(values)):
+        mean = np.float32(totals[q] - sums[0, q]) / np.float32(max(counts[q] - sums[1, q], 1.0))
+        lines[q] = (values[q] - mean) * root_weights[q] ** 2
 
 
 @kernel
@@ -139,36 +146,35 @@ def _score(
     work: Array,
     scores: Array,
 ) -> None:
-    values, root_weights, lines, weights = work[0], work[1], work[2], work[3]
-    n_lags = scores.shape[1]
-    overlap, power = np.empty((n_lags, len(templates))), np.empty((n_lags, len(templates)))
+    values, root_weights, lines, weights = (
+        work[0],
+        work[1],
+        work[2],
+        work[3, : work.shape[1] // _RUN],
+    )
+    n_lags, sums = scores.shape[1], np.zeros((2, len(lines) + 2 * _HALF_WINDOW + 1))
+    overlap, power = (
+        np.empty(n_lags * _TEMPLATES, np.float32),
+        np.empty(n_lags * _TEMPLATES, np.float32),
+    )
     for i in range(len(flux)):
         places = position[min(i, len(position) - 1)]
         bin_pixels(flux[i], root_weight[i], places, offset, values, root_weights)
-        _high_pass(values, root_weights, lines, weights)
-        for q in range(len(lines)):
-            lines[q] *= weights[q]
-        _correlate(lines, templates, overlap)
-        _correlate(weights, squares, power)
+        _high_pass(values, root_weights, sums, lines)
+        for run in range(len(weights)):
+            weights[run] = 0
+            for q in range(_RUN):
+                weights[run] += root_weights[_RUN * run + q] ** 2
+        combine_one(lines, templates, _TEMPLATES, overlap)
+        combine_one(weights, squares, _RUN * _TEMPLATES, power)
+        for j in range(len(overlap)):
+            fits = (overlap[j] > 0) & (power[j] > 0)
+            overlap[j] = overlap[j] * (overlap[j] / power[j]) if fits else np.float32(0)
         for j in range(n_lags):
-            for t in range(len(templates)):
-                if overlap[j, t] > 0 and power[j, t] > 0:
-                    lag = n_lags - 1 - j
-                    scores[i, lag] = max(scores[i, lag], overlap[j, t] ** 2 / power[j, t])
-
-
-@step
-def _correlate(data: Array, templates: Array, out: Array) -> None:
-    """Set out[j, t] to the sum over q of data[q] x templates[t, q + j].
-
-    The data must start with three zeros, which lets four lags share each load of a template.
-    """
-    n = len(data) - 3
-    lagged = data[3:], data[2 : 2 + n], data[1 : 1 + n], data[:n]
-    for j in range(0, len(out), TILE):
-        for t in range(0, len(templates), TILE_COLUMNS):
-            a, b, c, d = four_rows(templates, t)
-            dot_tile(lagged, (a[j + 3 :], b[j + 3 :], c[j + 3 :], d[j + 3 :]), out, j, t)
+            best = np.float32(0)
+            for t in range(_TEMPLATES):
+                best = max(best, overlap[_TEMPLATES * j + t])
+            scores[i, n_lags - 1 - j] = best
 
 
 @kernel

@@ -9,7 +9,7 @@ import numpy as np
 from fauve.kernels.jit import Array, Real, aligned_copy, kernel, step
 from fauve.likelihood.banded import banded_sandwich
 from fauve.models.spectrum.noise.outliers import OUTLIER_SIGMAS, clipped_rms, reject, without_spikes
-from fauve.models.spectrum.noise.ripples import Ripples, deviance
+from fauve.models.spectrum.noise.ripples import Ripples, chi_square
 from fauve.models.spectrum.preparing.cleaning import LEAST_NOISE
 from fauve.models.spectrum.preparing.pixels import Errors, Pixels
 from fauve.models.spectrum.preparing.prepared import PreparedGrid
@@ -238,7 +238,7 @@ def _review(
                 # The level is that of what the ripples leave.
                 for p in range(width):
                     sizes[p + 1] = (flux[p] - model[p]) * min(kept[p], weight[p])
-                scatter = to_sigmas * (deviance(sizes[1:-1], weight, gains[i])[0] / count) ** 0.5
+                scatter = to_sigmas * (chi_square(sizes[1:-1], weight, gains[i]) / count) ** 0.5
             factor = float(max(scatter * (count / (count - n_parameters)) ** 0.5, least))
             factor = factor if factor > 0 and abs(factor - 1) > _SETTLED else 1.0
             noise.snr[i] /= factor

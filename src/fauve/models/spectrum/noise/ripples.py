@@ -8,11 +8,12 @@ fast x wanders.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fauve.kernels.jit import Array, aligned, kernel, step
+from fauve.kernels.jit import LANES, Array, Real, aligned, kernel, step
+from fauve.kernels.vectors import fill, load_runs, store_runs
 from fauve.models.spectrum.preparing.pixels import Pixels
 from fauve.models.spectrum.preparing.prepared import PreparedGrid
 
@@ -28,6 +29,9 @@ _CONVINCING_LARGER, _CONVINCING_SMALLER = 2.0, 8.0
 
 # Sizes are judged on bins of this many pixels, which hold the ripples but little noise.
 _BIN = 4
+
+# Float64 holds the product of this many bins' shares, at any S/N that is allowed.
+_SAFE_FACTORS = 12
 
 
 class Ripples(NamedTuple):
@@ -99,24 +103,29 @@ def _plan(root_weight: Array, abscissa: Array, rate: float, gains: Array) -> Non
 
 
 @step
-def whiten(rows: Array, root_weight: Array, gains: Array) -> None:
-    """Replace each weighted row by its innovations."""
-    last = len(rows) - 1
-    for first in range(0, len(rows), 6):
-        # Six rows at a time keep the processor busy while each waits for its previous pixel.
-        a, b, c = rows[first], rows[min(first + 1, last)], rows[min(first + 2, last)]
-        d, e, f = rows[min(first + 3, last)], rows[min(first + 4, last)], rows[min(first + 5, last)]
-        xa = xb = xc = xd = xe = xf = np.float32(0)
-        for p in range(rows.shape[1]):
-            gain, learn = root_weight[p], gains[0, p]
-            ra, rb, rc = a[p] - gain * xa, b[p] - gain * xb, c[p] - gain * xc
-            rd, re, rf = d[p] - gain * xd, e[p] - gain * xe, f[p] - gain * xf
-            a[p], b[p], c[p], d[p], e[p], f[p] = ra, rb, rc, rd, re, rf
-            xa, xb, xc = xa + learn * ra, xb + learn * rb, xc + learn * rc
-            xd, xe, xf = xd + learn * rd, xe + learn * re, xf + learn * rf
-    for r in range(len(rows)):
-        for p in range(rows.shape[1]):
-            rows[r, p] *= gains[1, p]
+def whiten(rows: Array, root_weight: Array, gains: Array, starts: Array) -> None:
+    """Replace each weighted row by its innovations. `starts` is room for 16 uint32.
+
+    Each pixel must wait for the one before, so the rows go through the filter side by side.
+    """
+    for first in range(0, len(rows), LANES):
+        for lane in range(LANES):
+            starts[lane] = min(first + lane, len(rows) - 1) * rows.shape[1]
+        x = fill(0)
+        for p in range(0, rows.shape[1], 4):
+            a, b, c, d = load_runs(rows, starts, p)
+            a, x = _innovation(a, x, root_weight[p], gains[0, p], gains[1, p])
+            b, x = _innovation(b, x, root_weight[p + 1], gains[0, p + 1], gains[1, p + 1])
+            c, x = _innovation(c, x, root_weight[p + 2], gains[0, p + 2], gains[1, p + 2])
+            d, x = _innovation(d, x, root_weight[p + 3], gains[0, p + 3], gains[1, p + 3])
+            store_runs(rows, starts, p, (a, b, c, d))
+
+
+@step
+def _innovation(value: Any, x: Any, root_weight: Real, learn: Real, scale: Real) -> tuple[Any, Any]:
+    """Return what is new in a value, in its own sigmas, and the next estimate of x."""
+    innovation = value - fill(root_weight) * x
+    return fill(scale) * innovation, x + fill(learn) * innovation
 
 
 @kernel
@@ -129,19 +138,42 @@ def _choose_sizes(
     absorbed: float,
     changed: Array,
 ) -> None:
-    sizes, abscissa, n_bins = ripples.sizes, pixels.abscissa, weight.shape[1] // _BIN
-    bins, gains = np.empty((3, n_bins), np.float32), np.empty((2, n_bins), np.float32)
+    sizes, abscissa, choices = ripples.sizes, pixels.abscissa, ripples.choices
+    bins, state = np.empty((3, weight.shape[1] // _BIN), np.float32), np.empty((5, len(_SIZES)))
+    rates = np.zeros(len(_SIZES))
+    for k, size in enumerate(choices):
+        rates[k] = size * size / ripples.length
     for slot, i in enumerate(rows):
         _bin(pixels.flux[i], fitted[slot], weight[i], abscissa[min(i, len(abscissa) - 1)], bins)
+        _try_rates(bins, rates, state)
         present, lowest = sizes[i], np.inf
-        for size in ripples.choices:
-            _plan(bins[1], bins[2], size * size / np.float32(ripples.length), gains)
-            chi2, log_determinant = deviance(bins[0], bins[1], gains)
-            cost = chi2 + (1 - absorbed) * log_determinant
+        for k, size in enumerate(choices):
+            cost = state[0, k] + (1 - absorbed) * state[1, k]
             cost += _CONVINCING_LARGER * (size > present) + _CONVINCING_SMALLER * (size < present)
             if cost < lowest:
                 sizes[i], lowest = size, cost
         changed[slot] |= sizes[i] != present
+
+
+@step
+def _try_rates(bins: Array, rates: Array, state: Array) -> None:
+    """Filter the bins at several rates side by side. `state` begins with chi-square and ln det."""
+    chi2, log_determinant, product, x, variance = state[0], state[1], state[2], state[3], state[4]
+    for k in range(len(rates)):
+        chi2[k], log_determinant[k], product[k], x[k], variance[k] = 0, 0, 1, 0, 0
+    for q in range(bins.shape[1]):
+        residual, root, apart = bins[0, q], bins[1, q], abs(bins[2, q] - bins[2, max(q - 1, 0)])
+        for k in range(len(rates)):
+            before = variance[k] + rates[k] * apart
+            share, innovation = 1 / (1 + root * root * before), residual - root * x[k]
+            variance[k] = before * share
+            x[k] += root * before * share * innovation
+            chi2[k] += share * innovation**2
+            product[k] *= share
+        # Logarithms are slow, so the determinant is multiplied up for as long as it can be.
+        if q + 1 == bins.shape[1] or q % _SAFE_FACTORS == 0:
+            for k in range(len(rates)):
+                log_determinant[k], product[k] = log_determinant[k] - np.log(product[k]), 1
 
 
 @step
@@ -157,15 +189,11 @@ def _bin(flux: Array, fitted: Array, root_weight: Array, abscissa: Array, bins: 
 
 
 @step
-def deviance(residuals: Array, root_weight: Array, gains: Array) -> tuple[float, float]:
-    """Return the two terms of -2 ln(likelihood) of weighted residuals: chi-square and ln det."""
-    total, log_determinant, product, x = 0.0, 0.0, 1.0, np.float32(0)
+def chi_square(residuals: Array, root_weight: Array, gains: Array) -> float:
+    """Return the sum of the squared innovations of one row of weighted residuals."""
+    total, x = 0.0, np.float32(0)
     for p in range(len(residuals)):
         innovation = residuals[p] - root_weight[p] * x
         x += gains[0, p] * innovation
         total += (gains[1, p] * innovation) ** 2
-        # Logarithms are slow, so the determinant is multiplied up for as long as it can be.
-        product *= gains[1, p]
-        if product < 1e-200:
-            log_determinant, product = log_determinant - 2 * np.log(product), 1.0
-    return total, log_determinant - 2 * np.log(product)
+    return total

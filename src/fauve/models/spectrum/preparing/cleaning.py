@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fauve.kernels.jit import Array, Real, aligned, kernel, step
+from fauve.kernels.jit import Array, Real, aligned, kernel, read_only, step
 
 # Float32 cannot square a signal-to-noise ratio far above this.
 _HIGHEST_SNR = 1e12
@@ -28,7 +28,7 @@ def clean(flux: Array, error: Array, usable: Array, inflation: Array, unit: floa
     # Freed apart, the two would go back to the system, and each block would fault in new pages.
     scaled, weight = aligned(2, len(flux), usable.shape[1])
     totals = np.empty((3, len(flux)))
-    flux, error = (_read_only(np.ascontiguousarray(array, flux.dtype)) for array in (flux, error))
+    flux, error = read_only(flux, flux.dtype), read_only(error, flux.dtype)
     _clean(flux, error, usable, inflation, unit, scaled, weight, totals)
     return Cleaned(scaled, weight, *totals)
 
@@ -46,13 +46,6 @@ def guess_noise(spectra: Cleaned, rows: Array, inflation: Array) -> None:
     factor = np.where(count, np.maximum(mean_step * np.sqrt(inflation[rows] * np.pi) / 2, least), 1)
     spectra.weight[rows] = weight / factor[:, None].astype(np.float32)
     spectra.snr[rows] /= factor
-
-
-def _read_only(array: Array) -> Array:
-    """Users' arrays may or may not be writable, and numba would compile a kernel for each."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
 
 
 @kernel

@@ -1,10 +1,8 @@
 """Mend raw pixels before they are smoothed, which would spread any fault to their neighbours."""
 
-from typing import NamedTuple
-
 import numpy as np
 
-from fauve.kernels.jit import Array, kernel, step
+from fauve.kernels.jit import Array, Real, step
 
 # A pixel with an error this many times the typical one would swamp its neighbours.
 _NOISIEST = 20.0
@@ -18,67 +16,55 @@ _SPIKE_SHEERNESS = 2.0
 _FARTHEST = 8
 
 
-class Filled(NamedTuple):
-    """n spectra as float32 (n, p), in units of each one's typical error.
+@step
+def fill_gaps(
+    flux: Array, error: Array, widest_gap: int, widest_spike: int, out: Array
+) -> tuple[float, int]:
+    """Drop one spectrum's spikes and fill its gaps, each of up to so many pixels.
 
-    Attributes:
-        flux: with bad pixels joined across by straight lines.
-        variance: of each pixel's contribution to a smooth sum.
-        missing: 1 where a gap is too wide to fill.
-        unit: (n, 1) float64.
-        n_spikes: (n,) pixels that were dropped as cosmic rays or dead.
+    The three rows of `out` get the flux with bad pixels joined across by straight lines, the
+    variance that each pixel adds to a smooth sum, and 1 where a gap is too wide to fill.
+    Returns their unit, which is the typical error, and the number of pixels in spikes.
     """
-
-    flux: Array
-    variance: Array
-    missing: Array
-    unit: Array
-    n_spikes: Array
-
-
-def fill_gaps(flux: Array, error: Array, widest_gap: int, widest_spike: int) -> Filled:
-    """Drop spikes and fill gaps, each of up to so many pixels."""
-    values, variance, missing = np.empty((3, *flux.shape), np.float32)
-    filled = Filled(values, variance, missing, np.empty((len(flux), 1)), np.zeros(len(flux), int))
-    flux, error = (np.require(array, flux.dtype, ["C", "W"]) for array in (flux, error))
-    _fill(flux, error, widest_gap, widest_spike, filled)
-    return filled
-
-
-@kernel
-def _fill(flux: Array, error: Array, widest_gap: int, widest_spike: int, out: Filled) -> None:
-    for i in range(len(flux)):
-        values, variance, missing = out.flux[i], out.variance[i], out.missing[i]
-        out.unit[i, 0] = unit = _typical_error(flux[i], error[i])
-        n_bad = _convert(flux[i], error[i], unit, values, variance, missing)
-        if widest_spike and _has_sharp_bend(values, variance, missing):
-            for width in range(1, widest_spike + 1):
-                out.n_spikes[i] += _drop_spikes(values, variance, missing, width)
-        if n_bad or out.n_spikes[i]:
-            _join_gaps(values, variance, missing, widest_gap)
+    values, variance, missing = out[0, : len(flux)], out[1, : len(flux)], out[2, : len(flux)]
+    unit, n_spikes = _typical_error(flux, error), 0
+    n_bad = _convert(flux, error, unit, values, variance, missing)
+    if widest_spike and _has_sharp_bend(values, variance, missing):
+        for width in range(1, widest_spike + 1):
+            n_spikes += _drop_spikes(values, variance, missing, width)
+    if n_bad or n_spikes:
+        _join_gaps(values, variance, missing, widest_gap)
+    return unit, n_spikes
 
 
 @step
 def _typical_error(flux: Array, error: Array) -> float:
-    count, total = 0.0, 0.0
+    count = total = zero = flux.dtype.type(0)
+    one, infinity = flux.dtype.type(1), flux.dtype.type(np.inf)
     for p in range(len(flux)):
-        usable = (abs(flux[p]) < np.inf) & (error[p] > 0) & (error[p] < np.inf)
-        count += 1.0 if usable else 0.0
-        total += 1 / error[p] if usable else 0.0
-    return count / total if count else 1.0
+        usable = (abs(flux[p]) < infinity) & (error[p] > zero) & (error[p] < infinity)
+        count += one if usable else zero
+        total += one / error[p] if usable else zero
+    return count / total if count else one
 
 
 @step
 def _convert(
     flux: Array, error: Array, unit: float, values: Array, variance: Array, missing: Array
-) -> int:
-    scale, n_bad = 1 / unit, 0
+) -> Real:
+    real, n_bad = flux.dtype.type, np.float32(0)
+    scale, brightest, noisiest, zero = (
+        real(1 / unit),
+        real(1e15 * unit),
+        real(_NOISIEST * unit),
+        real(0),
+    )
     for p in range(len(flux)):
-        usable = (abs(flux[p]) < 1e15 * unit) & (error[p] > 0) & (error[p] < _NOISIEST * unit)
-        values[p] = flux[p] * scale if usable else 0.0
-        variance[p] = (error[p] * scale) ** 2 if usable else 0.0
+        usable = (abs(flux[p]) < brightest) & (error[p] > zero) & (error[p] < noisiest)
+        values[p] = flux[p] * scale if usable else zero
+        variance[p] = (error[p] * scale) ** 2 if usable else zero
         missing[p] = not usable
-        n_bad += not usable
+        n_bad += missing[p]
     return n_bad
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fauve.kernels.jit import Array, aligned, kernel, padded, row_length
+from fauve.kernels.jit import Array, aligned, kernel, padded, read_only, row_length
 from fauve.models.spectrum.preparing.cleaning import clean, guess_noise
 from fauve.models.spectrum.preparing.prepared import PreparedGrid
 from fauve.models.spectrum.preparing.setup import Window, has_own_width
@@ -72,7 +72,7 @@ def load(
     lags = np.zeros((1, 0)) if arm.correlation is None else np.atleast_2d(arm.correlation)
     axis, own_width = np.log(wavelength), has_own_width(arm, settings)
     width = _cut(arm.line_width(), window) if window.stride or own_width else np.empty((0, 0))
-    quietening, n_spikes = np.ones((1, 1)), np.zeros((n, 1))
+    quietening, n_spikes = np.ones(1), np.zeros(n, int)
     if window.stride:
         flux, error, lags, quietening, n_spikes = to_models_width(
             flux, error, axis, width, lags, window.stride, prepared.emulator, settings.robust
@@ -89,7 +89,7 @@ def load(
         guess_noise(cleaned, np.flatnonzero(~known), inflation)
     own = (width / prepared.pixel_size) ** 2 if own_width else width[:0]
     pixels = Pixels(cleaned.flux, cleaned.scale, position, usable, abscissa, own.astype("f4", "C"))
-    snr, n_spikes = cleaned.snr * quietening[:, 0], n_spikes[:, 0].astype(int)
+    snr = cleaned.snr * quietening
     return pixels, Errors(cleaned.weight, cleaned.n_used, snr, known, lags, inflation, n_spikes)
 
 
@@ -144,7 +144,7 @@ def _cut(array: Array, window: Window) -> Array:
     if len(first) == 1 and first[0] + width <= array.shape[1]:
         return array[:, first[0] : first[0] + width]
     taken = np.empty((len(array), width), array.dtype)
-    _take_runs(np.require(array, requirements=["C", "W"]), first, taken)
+    _take_runs(read_only(array, array.dtype), first, taken)
     return taken
 
 
@@ -152,8 +152,10 @@ def _cut(array: Array, window: Window) -> Array:
 def _take_runs(array: Array, first: Array, taken: Array) -> None:
     for i in range(len(taken)):
         run = array[i, first[min(i, len(first) - 1)] :][: taken.shape[1]]
-        for p in range(taken.shape[1]):
-            taken[i, p] = run[p] if p < len(run) else np.nan
+        for p in range(len(run)):
+            taken[i, p] = run[p]
+        for p in range(len(run), taken.shape[1]):
+            taken[i, p] = np.nan
 
 
 def _place(axis: Array, wavelength: Array, prepared: PreparedGrid) -> tuple[Array, Array, Array]:

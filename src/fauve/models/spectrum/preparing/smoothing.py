@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fauve.emulators import Emulator
-from fauve.kernels.jit import Array
+from fauve.kernels.jit import Array, kernel, read_only
 from fauve.models.spectrum.preparing.fill_gaps import fill_gaps
-from fauve.spectra.resampling import STENCIL, Resampling, find_gaps, resampling
+from fauve.spectra.resampling import STENCIL, find_gaps, resample_row, resampling
 from fauve.spectra.wavelengths import FWHM_PER_SIGMA
 
 # A smoothed pixel is dropped when more than this share of its kernel falls in a wide gap.
@@ -19,7 +19,6 @@ _NARROW = 0.8
 _MOST_MISSING_IF_NARROW = 0.2
 
 MOST_LAGS = 16
-_PIXELS_AT_ONCE = 1 << 19
 
 
 class Smoothed(NamedTuple):
@@ -28,8 +27,8 @@ class Smoothed(NamedTuple):
     Attributes:
         flux, error: (n, pixels), with NaN flux where too much was missing.
         lags: (n, MOST_LAGS) the correlation of the noise.
-        quietening: (n, 1) the new errors over the old.
-        n_spikes: (n, 1) raw pixels that were rejected first.
+        quietening: (n,) the new errors over the old.
+        n_spikes: (n,) raw pixels that were rejected first.
     """
 
     flux: Array
@@ -52,23 +51,16 @@ def to_models_width(
     """Smooth the data to the models' resolution: all at once, or each by its own kernel."""
     wanted = emulator.line_width(axis)
     width = np.where(np.isnan(width), emulator.plain_width(axis), width)
-    error = np.broadcast_to(error, flux.shape)
     axis, width, wanted = np.broadcast_arrays(axis, width, wanted)
-    widths = *[len(axis[0, ::stride])] * 2, MOST_LAGS, 1, 1
-    smoothed = Smoothed(*(np.full((len(flux), width), np.nan) for width in widths))
-    # Spectra that share their pixels are taken as many at a time as stay in cache.
-    sizes, at_once = (
-        np.isfinite(axis).sum(axis=1),
-        max(_PIXELS_AT_ONCE // flux.shape[1], 1) if len(axis) == 1 else 1,
-    )
-    for first in range(0, len(flux), at_once):
-        rows, i = slice(first, first + at_once), min(first, len(axis) - 1)
-        size = sizes[i]
+    flux, error = (read_only(np.broadcast_to(a, flux.shape), flux.dtype) for a in (flux, error))
+    n, n_pixels = len(flux), len(axis[0, ::stride])
+    values = np.full((2, n, n_pixels), np.nan, flux.dtype)
+    smoothed = Smoothed(*values, np.empty((n, MOST_LAGS)), np.empty(n), np.empty(n, int))
+    for i, size in enumerate(np.isfinite(axis).sum(axis=1)):
+        rows = slice(None) if len(axis) == 1 else slice(i, i + 1)
         instrument = axis[i, :size], width[i, :size], wanted[i, :size]
-        own_lags = lags if len(lags) == 1 else lags[rows]
-        some = smooth(flux[rows, :size], error[rows, :size], *instrument, stride, own_lags, robust)
-        for whole, part in zip(smoothed, some, strict=True):
-            whole[rows, : part.shape[1]] = part
+        own_lags, out = lags if len(lags) == 1 else lags[rows], (a[rows] for a in smoothed)
+        smooth(flux[rows], error[rows], *instrument, stride, own_lags, robust, Smoothed(*out))
     return smoothed
 
 
@@ -80,44 +72,64 @@ def smooth(
     wanted: Array,
     stride: int,
     lags: Array,
-    robust: bool = False,
-) -> Smoothed:
+    robust: bool,
+    out: Smoothed,
+) -> None:
     """Smooth spectra that share their pixels, and keep one pixel in `stride`.
 
     Args:
-        flux, error: (n, p), with NaN or a bad error at pixels to leave out.
+        flux, error: (n, p or more), with NaN or a bad error at pixels to leave out.
         axis: (p,) ln(wavelength).
         own, wanted: (p,) line widths.
         lags: (n or 1, lags) correlation of the noise.
         robust: whether to drop spikes first.
     """
     sigma, pixel = np.sqrt(np.fmax(wanted**2 - own**2, 0))[::stride], np.ptp(axis) / (len(axis) - 1)
-    kernel = resampling(axis, axis[::stride], sigma)
+    first, taps = resampling(axis, axis[::stride], sigma)
     per_fwhm = FWHM_PER_SIGMA * np.median(own) / pixel
     # Under a narrow kernel, a filled pixel would only repeat its neighbours.
     widest_gap = int(max(1.5 * per_fwhm, 2)) if np.median(sigma) > _NARROW * pixel else 0
-    raw = fill_gaps(flux, error, widest_gap, robust * (1 + int(per_fwhm > 3)))
     # A jump in wavelength, as between two chips, cuts a kernel short just as an end does.
     ends = axis[np.r_[0, np.ravel(find_gaps(axis)[:, None] + [0, 1]), -1]]
     inset = np.abs(axis[::stride, None] - ends).min(axis=1)
     cut_short = inset < 2 * sigma
-    missing = Resampling(kernel.first, np.abs(kernel.taps))(raw.missing)
-    unsound = cut_short | (missing > (_MOST_MISSING if widest_gap else _MOST_MISSING_IF_NARROW))
+    allowed = np.where(cut_short, -1, _MOST_MISSING if widest_gap else _MOST_MISSING_IF_NARROW)
 
     # One correlation must serve all pixels: that under the narrowest kernel. Under wider ones, the
     # variance is stated as if it were that kernel, which is right for any smooth signal.
-    powers = np.sum(kernel.taps**2, axis=1, keepdims=True)
+    powers = np.sum(taps**2, axis=1, keepdims=True)
     lopsided = cut_short | (inset < STENCIL / 2 * pixel)
     narrowest = np.where(lopsided, 0, powers[:, 0]).argmax()
-    gain, new_lags = _propagate(kernel.taps[narrowest], stride, lags)
-    as_narrowest = Resampling(kernel.first, kernel.taps**2 * (powers[narrowest] / powers))
-    return Smoothed(
-        flux=np.where(unsound, np.nan, kernel(raw.flux)) * raw.unit,
-        error=np.sqrt(gain * as_narrowest(raw.variance)) * raw.unit,
-        lags=new_lags,
-        quietening=np.sqrt(gain * powers[narrowest]),
-        n_spikes=raw.n_spikes[:, None],
-    )
+    gain, out.lags[:] = _propagate(taps[narrowest], stride, lags)
+    out.quietening[:] = np.sqrt(gain * powers[narrowest])
+    all_taps = np.stack([taps, taps**2 / powers, np.abs(taps)])
+    sizes = len(axis), widest_gap, robust * (1 + int(per_fwhm > 3))
+    _smooth(flux, error, sizes, first, all_taps, allowed.astype(np.float32), out)
+
+
+@kernel
+def _smooth(
+    flux: Array,
+    error: Array,
+    sizes: tuple[int, int, int],
+    first: Array,
+    taps: Array,
+    most_missing: Array,
+    out: Smoothed,
+) -> None:
+    """Mend each spectrum, and take the three rows of `fill_gaps` through their own taps."""
+    (n_pixels, widest_gap, widest_spike), real = sizes, flux.dtype.type
+    raw, new = np.empty((3, n_pixels), np.float32), np.empty((3, len(first)), np.float32)
+    for i in range(len(flux)):
+        unit, out.n_spikes[i] = fill_gaps(
+            flux[i, :n_pixels], error[i, :n_pixels], widest_gap, widest_spike, raw
+        )
+        for row in range(3):
+            resample_row(raw[row], first, taps[row], new[row])
+        noise = real(unit * out.quietening[i])
+        for p in range(len(first)):
+            out.flux[i, p] = real(np.nan) if new[2, p] > most_missing[p] else new[0, p] * unit
+            out.error[i, p] = np.sqrt(new[1, p]) * noise
 
 
 def _propagate(taps: Array, stride: int, lags: Array) -> tuple[Array, Array]:
@@ -129,4 +141,4 @@ def _propagate(taps: Array, stride: int, lags: Array) -> tuple[Array, Array]:
     for lag, correlation in enumerate(lags.T, 1):
         covariance += np.outer(correlation, overlap[apart + lag] + overlap[np.abs(apart - lag)])
     new_lags = covariance[:, 1:] / covariance[:, :1]
-    return covariance[:, :1], np.where(np.abs(new_lags) > 1e-3, new_lags, 0)
+    return covariance[:, 0], np.where(np.abs(new_lags) > 1e-3, new_lags, 0)

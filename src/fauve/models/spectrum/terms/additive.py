@@ -77,15 +77,20 @@ def _finely(prepared: PreparedGrid, *terms: Term) -> tuple[Array, Sequence[list[
 
 
 @step
-def sum_stationary(
-    term: Stationary, row: int, amounts: Array, weight: Array, model: Array, derivatives: Array
-) -> None:
-    """Set `model` to the sum of the shapes, and put them, weighted, in any `derivatives`."""
+def sum_stationary(term: Stationary, row: int, amounts: Array, model: Array) -> None:
+    """Set `model` to the sum of the shapes."""
     samples, sizes = term.samples[min(row, len(term.samples) - 1)], term.sizes[row]
     for p in range(len(samples)):
         shapes, total = term.shapes[samples[p]], np.float32(0)
         for k in range(len(amounts)):
             total += np.float32(amounts[k]) * sizes[k] * shapes[k]
         model[p] = total
-        for k in range(len(derivatives)):
-            derivatives[k, p] = weight[p] * sizes[k] * shapes[k]
+
+
+@step
+def differentiate_stationary(term: Stationary, row: int, weight: Array, derivatives: Array) -> None:
+    """Put the shapes, weighted, in as many rows."""
+    for k in range(len(derivatives)):
+        samples, size = term.samples[min(row, len(term.samples) - 1)], term.sizes[row, k]
+        for p in range(len(samples)):
+            derivatives[k, p] = weight[p] * size * term.shapes[samples[p], k]

@@ -25,26 +25,6 @@ class Continuum(NamedTuple):
 
 
 @step
-def multiply_by_continuum(
-    continuum: Continuum, weight: Array, star: Array, derivatives: Array
-) -> None:
-    """Multiply the star's model and its derivatives, which are weighted too.
-
-    Any rows that `derivatives` has get the weighted derivatives along the continuum's terms.
-    """
-    polynomials, total, model = continuum.rows, continuum.rows[-1], star[0]
-    for k in range(len(derivatives)):
-        for p in range(len(model)):
-            derivatives[k, p] = weight[p] * model[p] * polynomials[k, p]
-    for p in range(len(model)):
-        model[p] *= total[p]
-        total[p] *= weight[p]
-    for r in range(1, len(star)):
-        for p in range(len(model)):
-            star[r, p] *= total[p]
-
-
-@step
 def legendre(terms: Array, abscissa: Array, frame: Array, rows: Array) -> None:
     """Fill `Continuum.rows`."""
     one, total = np.float32(1), rows[len(terms)]

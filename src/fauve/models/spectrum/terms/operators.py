@@ -3,11 +3,13 @@
 Each step works on the first `n_rows` of a matrix: the model, and then its derivatives.
 """
 
+from typing import Any
+
 import numpy as np
 
 from fauve.kernels.jit import LANES, Array, step
 from fauve.kernels.products import combine_one
-from fauve.kernels.vectors import fill, load, load_runs, multiply_add, store
+from fauve.kernels.vectors import fill, load, load_runs, store, store_runs
 from fauve.spectra.resampling import STENCIL, add_interpolation
 
 ROTATION, GAUSSIAN = 0, 1
@@ -133,9 +135,27 @@ def interpolate(row: Array, index: Array, weights: Array, out: Array) -> None:
     """Sum the four B-splines around each pixel, with four rows of weights from `locate`."""
     width = len(out)
     for p in range(0, width, LANES):
-        a, b, c, d = load_runs(row, index, p)
-        first = multiply_add(
-            b, load(weights, width + p), multiply_add(a, load(weights, p), fill(-0.0))
-        )
-        first = multiply_add(c, load(weights, 2 * width + p), first)
-        store(out, p, multiply_add(d, load(weights, 3 * width + p), first))
+        a, b, c, d = load_runs(row, index[p:], 0)
+        near = a * load(weights, p) + b * load(weights, width + p)
+        store(out, p, near + c * load(weights, 2 * width + p) + d * load(weights, 3 * width + p))
+
+
+@step
+def interpolate_across(
+    table: Array, index: Array, weights: Array, starts: Array, out: Array
+) -> None:
+    """Do so for 16 rows that are the columns of a table, which takes a third of the time."""
+    for lane in range(LANES):
+        starts[lane] = lane * out.shape[1]
+    for p in range(0, out.shape[1], 4):
+        first, second = _across(table, index, weights, p), _across(table, index, weights, p + 1)
+        third, last = _across(table, index, weights, p + 2), _across(table, index, weights, p + 3)
+        store_runs(out, starts, p, (first, second, third, last))
+
+
+@step
+def _across(table: Array, index: Array, weights: Array, pixel: int) -> Any:
+    p, total = np.uint64(pixel), fill(-0.0)
+    for j in range(4):
+        total = total + fill(weights[j, p]) * load(table, (index[p] + j) * LANES)
+    return total

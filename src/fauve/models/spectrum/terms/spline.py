@@ -12,7 +12,7 @@ import numpy as np
 
 from fauve.kernels.jit import LANES, Array, Real, aligned, padded, step
 from fauve.kernels.products import gram
-from fauve.kernels.vectors import fill, load, multiply_add, total
+from fauve.kernels.vectors import fill, load, total
 
 KNOT_SPACING = 0.015
 """In ln(wavelength). For LAMOST, half of this gains nothing and twice it spoils A stars."""
@@ -123,22 +123,28 @@ def _substitute_back(spline: Spline, values: Array) -> None:
 
 
 @step
-def _cross(spline: Spline, row: Array, out: Array) -> None:
-    piece, width, rising, before = len(spline.ramp), len(row), fill(0), 0.0
+def _cross(spline: Spline, rows: Array) -> None:
+    """Fill `Spline.crossed` for some weighted rows."""
+    piece, width, crossed = len(spline.ramp), rows.shape[1], spline.crossed
+    for r in range(len(rows)):
+        rising = fill(0)
+        for k in range(len(spline.knots)):
+            falling, rising = rising, fill(0)
+            for p in range(k * piece, min((k + 1) * piece, width), LANES):
+                values = load(rows, r * width + p)
+                falling = falling + values * load(spline.sides, p)
+                rising = rising + values * load(spline.sides, width + p)
+            crossed[r, k] = total(falling)
     for k in range(len(spline.knots)):
-        falling, rising = rising, fill(0)
-        for p in range(k * piece, min((k + 1) * piece, width), LANES):
-            values = load(row, p)
-            falling = multiply_add(values, load(spline.sides, p), falling)
-            rising = multiply_add(values, load(spline.sides, width + p), rising)
-        out[k] = before = (total(falling) - spline.below[k] * before) * spline.pivots[k]
+        for r in range(len(rows)):
+            before = spline.below[k] * crossed[r, k - 1] if k else 0.0
+            crossed[r, k] = (crossed[r, k] - before) * spline.pivots[k]
 
 
 @step
 def eliminate_spline(spline: Spline, rows: Array, system: Array) -> None:
     """Marginalise the knots of the last fit out of the products of some weighted rows."""
-    for r in range(len(rows)):
-        _cross(spline, rows[r], spline.crossed[r])
+    _cross(spline, rows)
     gram(spline.crossed[: len(rows)], spline.explained)
     for a in range(len(rows)):
         for b in range(len(rows)):
@@ -148,13 +154,10 @@ def eliminate_spline(spline: Spline, rows: Array, system: Array) -> None:
 @step
 def subtract_spline(spline: Spline, rows: Array) -> None:
     """Take from some weighted rows what the knots of the last fit can stand in for."""
-    knots, piece, (left, right) = (
-        spline.crossed[0],
-        len(spline.ramp),
-        (spline.sides[0], spline.sides[1]),
-    )
+    piece, left, right = len(spline.ramp), spline.sides[0], spline.sides[1]
+    _cross(spline, rows)
     for r in range(len(rows)):
-        _cross(spline, rows[r], knots)
+        knots = spline.crossed[r]
         _substitute_back(spline, knots)
         for k in range(len(spline.knots) - 1):
             at = slice(k * piece, (k + 1) * piece)

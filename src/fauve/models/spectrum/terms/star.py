@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fauve.kernels.jit import Array, aligned, kernel, step
-from fauve.kernels.products import combine, combine_one, scale
+from fauve.kernels.jit import LANES, Array, aligned, kernel, step
+from fauve.kernels.products import combine, combine_one, multiply, scale
 from fauve.likelihood.parameters import Parameter
 from fauve.models.spectrum.preparing.local_bases import LocalBases
 from fauve.models.spectrum.preparing.pixels import Pixels
@@ -19,7 +19,13 @@ from fauve.models.spectrum.settings import ModelSettings
 from fauve.models.spectrum.terms import operators
 from fauve.models.spectrum.terms.additive import tabulate
 from fauve.models.spectrum.terms.indices import EMISSION, INDEX_NAMES, Veiling
-from fauve.models.spectrum.terms.operators import blur, broaden, interpolate, locate
+from fauve.models.spectrum.terms.operators import (
+    blur,
+    broaden,
+    interpolate,
+    interpolate_across,
+    locate,
+)
 from fauve.models.spectrum.terms.term import Term
 from fauve.spectra.wavelengths import SPEED_OF_LIGHT
 
@@ -35,9 +41,11 @@ class Optics(NamedTuple):
         responses: (e, c, pixels) the components of the responses to e elements.
         shapes: those of the terms that move with the star.
         vectors: (kinds, a, pixels) the emulator's errors, and `kinds`, which each spectrum has.
+        tables: (kinds, t, pixels, 16) the first 16 t of those again, for `interpolate_across`.
         profiles: which of `operators.PROFILES` each broadening has.
         pixel_size: in km/s, or 0 on the data's own pixels.
-        at_rest: the model and its derivatives on the prepared grid's pixels.
+        at_rest: each star's model and its derivatives, on the prepared grid's pixels.
+        knots, weights: what `locate` found for each star.
     """
 
     components: Array
@@ -45,6 +53,7 @@ class Optics(NamedTuple):
     responses: Array
     shapes: Array
     vectors: Array
+    tables: Array
     kinds: Array
     profiles: Array
     pixel_size: float
@@ -57,6 +66,7 @@ class Optics(NamedTuple):
     weights: Array
     taps: Array
     scratch: Array
+    starts: Array
 
 
 class Star:
@@ -84,7 +94,7 @@ class Star:
                 terms += [Veiling()] * bool(prepared.amplitudes and prepared.setup.instrument.sky)
         amounts, self._shapes = prepared.cached(_shapes, *terms)
         self.parameters = [*amounts, *self.broadenings, *prepared.amplitudes, *self.velocity]
-        self._vectors = prepared.cached(_vectors)
+        self._vectors, self._tables = prepared.cached(_vectors)
         self.responses = np.empty((0, 0, 0), np.float32)
         self.kinds, self.cells = np.full(n, len(self._vectors) - 1), np.zeros(n, int)
         self._blur = np.empty((0, 0), np.float32)
@@ -97,11 +107,11 @@ class Star:
             self._blur = np.zeros((len(shifts), len(present) + 1), np.float32)
             _lacking_variance(pixels, shifts / size, present, self._blur)
 
-    def optics(self, rows: Array) -> Optics:
-        """Return what `expand_star` needs in order to fill these rows."""
-        components, width = self.bases.components, rows.shape[1]
+    def optics(self, n_stars: int, n_rows: int, width: int) -> Optics:
+        """Return what the kernels need in order to fill so many rows of the data's `width`."""
+        components = self.bases.components
         size = self.prepared.pixel_size * SPEED_OF_LIGHT
-        at_rest = aligned(len(rows), components.shape[2]) if size else rows
+        at_rest = aligned(n_stars, n_rows, components.shape[2])
         widest = [p.bounds[1] * operators.GAUSSIAN_REACH for p in self.broadenings]
         n_taps = 2 * int(1.1 * max(widest) / size) + 16 if widest else 0
         return Optics(
@@ -110,23 +120,30 @@ class Star:
             self.responses,
             self._shapes,
             self._vectors,
+            self._tables,
             self.kinds,
             np.array([operators.PROFILES[p.name] for p in self.broadenings], np.int64),
             size,
             bool(self.velocity),
             len(self.parameters),
             self._blur,
-            aligned(len(rows), components.shape[1]),
+            aligned(n_rows, components.shape[1]),
             at_rest,
-            knots=np.empty(width, np.uint32),
-            weights=aligned(8, width),
-            taps=aligned(2, max(n_taps, len(self.parameters))),
-            scratch=aligned(at_rest.shape[1] + n_taps),
+            knots=np.empty((n_stars, width), np.uint32),
+            weights=aligned(n_stars, 8, width),
+            taps=aligned(2, max(n_taps, len(self.parameters), self.responses.shape[1])),
+            scratch=aligned(at_rest.shape[2] + n_taps),
+            starts=np.empty(LANES, np.uint32),
         )
 
 
-def _vectors(prepared: PreparedGrid) -> Array:
-    return prepared.for_kernels(prepared.vectors)
+def _vectors(prepared: PreparedGrid) -> tuple[Array, Array]:
+    """Return `Optics.vectors` and `Optics.tables`."""
+    vectors = prepared.for_kernels(prepared.vectors)
+    n_kinds, count, width = vectors.shape
+    tables = aligned(n_kinds, count // LANES if prepared.pixel_size else 0, width, LANES)
+    tables.mT[:] = vectors[:, : LANES * tables.shape[1]].reshape(tables.mT.shape)
+    return vectors, tables
 
 
 def _shapes(prepared: PreparedGrid, *terms: Term) -> tuple[list[Parameter], Array]:
@@ -137,99 +154,89 @@ def _shapes(prepared: PreparedGrid, *terms: Term) -> tuple[list[Parameter], Arra
 
 @step
 def expand_star(
-    star: Optics,
-    row: int,
-    cell: int,
-    coefficients: Array,
-    responses: Array,
-    own: Array,
-    position: Array,
-    rows: Array,
+    star: Optics, which: int, row: int, cell: int, coefficients: Array, responses: Array, own: Array
 ) -> None:
-    """Fill rows[0] with the model. Any more rows get its derivatives, in the parameters' order."""
-    n_rows, derivatives = len(coefficients), len(rows) > 1
+    """Fill one star's `at_rest` with its model, and with derivatives if the coefficients have any.
+
+    Those along the emulator's vectors and the velocity are left to `differentiate_star`.
+    """
+    at_rest, n_rows, derivatives = star.at_rest[which], len(coefficients), len(coefficients) > 1
+    model = at_rest[0]
     if len(star.rotations):
         combine(coefficients, star.rotations[cell], star.local)
         coefficients = star.local[:n_rows]
-    combine(coefficients, star.components[cell], star.at_rest)
+    combine(coefficients, star.components[cell], at_rest)
     for j in range(len(responses)):
-        _respond(star, star.responses[j], responses[j], star.at_rest[n_rows : n_rows + derivatives])
-        n_rows += derivatives
-    _add(star, star.shapes, own)
+        _add(responses[j, 0], star.responses[j], star, model)
+        if derivatives:
+            combine_one(responses[j, 1], star.responses[j], len(model), at_rest[n_rows])
+            n_rows += 1
+    _add(own, star.shapes, star, model)
     for k in range(len(star.shapes) * derivatives):
-        scale(star.shapes[k], 1, star.at_rest[n_rows + k])
+        scale(star.shapes[k], 1, at_rest[n_rows + k])
     n_rows, own = n_rows + len(star.shapes) * derivatives, own[len(star.shapes) :]
     if len(star.blur):
-        blur(star.at_rest, n_rows, star.blur[row], star.scratch)
+        blur(at_rest, n_rows, star.blur[row], star.scratch)
     for b, profile in enumerate(star.profiles):
-        new, to_pixels = star.at_rest[n_rows : n_rows + derivatives], star.pixel_size**-2
-        broaden(star.at_rest, n_rows, new, profile, own[b] * to_pixels, star.taps, star.scratch)
+        new, to_pixels = at_rest[n_rows : n_rows + derivatives], star.pixel_size**-2
+        broaden(at_rest, n_rows, new, profile, own[b] * to_pixels, star.taps, star.scratch)
         if derivatives:
             scale(new[0], to_pixels, new[0])
             n_rows += 1
     # The emulator's errors are not known well enough to be worth broadening.
-    vectors, own = star.vectors[star.kinds[row]], own[len(star.profiles) :]
-    _add(star, vectors, own)
-    velocity = own[len(vectors)] if star.moves else 0.0
-    _shift(
-        star, star.at_rest[:n_rows], vectors[: len(vectors) * derivatives], velocity, position, rows
-    )
+    _add(own[len(star.profiles) :], star.vectors[star.kinds[row]], star, model)
 
 
 @step
-def mix_stars(first: Array, second: Array, ratio: float) -> None:
-    """Add the second star's light to the first's model. Its own becomes the slope in `ratio`."""
-    share = np.float32(ratio / (1 + ratio))
-    for p in range(first.shape[1]):
-        difference = second[0, p] - first[0, p]
-        first[0, p] += share * difference
-        second[0, p] = difference * (np.float32(1) - share) ** 2
-    for r in range(1, len(first)):
-        scale(first[r], 1 / (1 + ratio), first[r])
-        scale(second[r], ratio / (1 + ratio), second[r])
-
-
-@step
-def _respond(star: Optics, components: Array, coefficients: Array, slope: Array) -> None:
-    """Add one element's response to the model, and put its slope in any row that is given."""
-    model, change = star.at_rest[0], star.scratch[: star.at_rest.shape[1]]
-    combine_one(coefficients[0], components, len(model), change)
-    for p in range(len(model)):
-        model[p] += change[p]
-    if len(slope):
-        combine_one(coefficients[1], components, len(model), slope[0])
-
-
-@step
-def _add(star: Optics, shapes: Array, amounts: Array) -> None:
+def _add(amounts: Array, shapes: Array, star: Optics, model: Array) -> None:
     if not len(shapes):
         return
-    model, weights = star.at_rest[0], star.taps[0, : len(shapes)]
+    weights, change = star.taps[0, : len(shapes)], star.scratch[: len(model)]
     for k in range(len(shapes)):
         weights[k] = amounts[k]
-    combine_one(weights, shapes, len(model), star.scratch[: len(model)])
+    combine_one(weights, shapes, len(model), change)
     for p in range(len(model)):
-        model[p] += star.scratch[p]
+        model[p] += change[p]
 
 
 @step
-def _shift(
-    star: Optics, first: Array, more: Array, velocity: float, position: Array, rows: Array
-) -> None:
-    """Move two sets of rows onto the data's pixels. Any next row gets the slope in velocity."""
+def shift_star(star: Optics, which: int, own: Array, position: Array, model: Array) -> None:
+    """Move an expanded model onto the data's pixels."""
+    at_rest, knots, weights = star.at_rest[which, 0], star.knots[which], star.weights[which]
     if not star.pixel_size:
-        for r in range(len(more)):
-            scale(more[r], 1, rows[len(first) + r])
+        scale(at_rest, 1, model)
         return
-    pixels_per_unit, n_rows = SPEED_OF_LIGHT / star.pixel_size, len(first) + len(more)
-    shift = np.log1p(velocity / SPEED_OF_LIGHT) * pixels_per_unit
-    locate(position, shift, first.shape[1], star.knots, star.weights)
-    for r in range(n_rows):
-        at_rest = first[r] if r < len(first) else more[r - len(first)]
-        interpolate(at_rest, star.knots, star.weights, rows[r])
-    if len(rows) > n_rows:
-        interpolate(first[0], star.knots, star.weights[4:], rows[n_rows])
-        scale(rows[n_rows], -pixels_per_unit / (SPEED_OF_LIGHT + velocity), rows[n_rows])
+    velocity = own[star.n_parameters - 1] if star.moves else 0.0
+    shift = np.log1p(velocity / SPEED_OF_LIGHT) * SPEED_OF_LIGHT / star.pixel_size
+    locate(position, shift, len(at_rest), knots, weights)
+    interpolate(at_rest, knots, weights, model)
+
+
+@step
+def differentiate_star(
+    star: Optics, which: int, row: int, own: Array, gain: Array, share: float, out: Array
+) -> None:
+    """Fill `out` with a shifted star's derivatives, in the parameters' order, times gain x share."""
+    at_rest, knots, weights = star.at_rest[which], star.knots[which], star.weights[which]
+    vectors = star.vectors[star.kinds[row]]
+    n_expanded = len(out) - len(vectors) - star.moves
+    tables = star.tables[star.kinds[row]]
+    if star.pixel_size:
+        # Scaling the B-splines spares a pass over every row.
+        for j in range(4):
+            multiply(weights[j], gain, share, weights[j])
+    for j in range(len(tables)):
+        interpolate_across(tables[j], knots, weights, star.starts, out[n_expanded + LANES * j :])
+    for r in range(len(out) - star.moves):
+        rest = at_rest[1 + r] if r < n_expanded else vectors[r - n_expanded]
+        if not star.pixel_size:
+            multiply(rest, gain, share, out[r])
+        elif not 0 <= r - n_expanded < LANES * len(tables):
+            interpolate(rest, knots, weights, out[r])
+    if star.moves:
+        per_velocity = -1 / (star.pixel_size * (1 + own[star.n_parameters - 1] / SPEED_OF_LIGHT))
+        interpolate(at_rest[0], knots, weights[4:], out[-1])
+        multiply(out[-1], gain, share * per_velocity, out[-1])
 
 
 @kernel
