@@ -15,11 +15,13 @@ from fauve.models.gaussian.beam import beam_correlation
 from fauve.models.gaussian.shapes import gaussian, lecture_shape, pixel_grid
 
 
-def sources(n, size, snr, seed=0):
+def sources(n, size, snr, sigmas=None, seed=0):
     """Return (n, 7) parameters with axes, the same in the lecture's form, and the clean stamps."""
     rng = np.random.default_rng(seed)
     major = size / 7.5 * rng.uniform(0.9, 1.2, n)
     shape = major, major * rng.uniform(0.6, 0.8, n), rng.uniform(-1, 1, n)
+    if sigmas:
+        shape = *np.sort(rng.uniform(*sigmas, (2, n)), axis=0)[::-1], shape[2]
     centre = (size - 1) / 2 + rng.uniform(-1, 1, (2, n))
     axes = np.column_stack([np.full(n, snr), *centre, *shape, np.full(n, 3.0)])
     lecture = axes.copy()
@@ -71,8 +73,8 @@ def tuned_loop(stamps, starts):
     )
 
 
-def speed(size, n, snr, target):
-    axes, lecture, clean = sources(n, size, snr)
+def speed(size, n, snr, target, sigmas=None):
+    axes, lecture, clean = sources(n, size, snr, sigmas)
     stamps, few = clean + np.random.default_rng(1).standard_normal(clean.shape), n // 50
     what = f"{size} x {size} at S/N {snr}"
     ours = n / seconds(lambda: fauve.fit_gaussians(stamps, error=1.0, threads=1), 9)
@@ -151,8 +153,8 @@ def agreement(images, name):
 
 
 def main():
-    speed(15, 20_000, 20, 100)
-    speed(15, 20_000, 10, 100)
+    speed(15, 20_000, 20, 110, (1.2, 2.3))
+    speed(15, 20_000, 10, 110, (1.2, 2.3))
     speed(64, 2_000, 20, 30)
     for noise in ("white", "beam", "smoothed", "poisson"):
         for snr in (10, 20):

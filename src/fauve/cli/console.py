@@ -27,7 +27,7 @@ def announcing_compilation() -> Iterator[None]:
         def on_start(self, _event: Any) -> None:
             if not self.has_spoken:
                 self.has_spoken = True
-                say("Compiling for this machine, which takes about a minute, just once.")
+                say("Compiling for this machine, which takes up to a minute, just once.")
 
         def on_end(self, _event: Any) -> None:
             pass

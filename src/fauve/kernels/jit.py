@@ -82,7 +82,10 @@ class _Compiled:
 
 
 def _compiler(**options: Any) -> Callable[[Function], Function]:
-    return lambda function: cast("Function", _Compiled(function, **options))
+    def compiled(function: Function) -> Function:
+        return cast("Function", _Compiled(function, **options))
+
+    return compiled
 
 
 def _digest(contents: object) -> str:

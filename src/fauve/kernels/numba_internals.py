@@ -1,6 +1,5 @@
 """All that leans on numba's private classes. pyproject.toml bounds numba's version for its sake."""
 
-import gc
 import pickle
 from collections.abc import Callable
 from contextlib import suppress
@@ -90,14 +89,7 @@ class OuterCompiler(Compiler):
     def compile_extra(self, func: Any) -> Any:
         self.state.library = _Outer(self.state.targetctx.codegen(), func.__qualname__)
         self.state.library.enable_object_caching()
-        # Compiling makes millions of objects, and the collector would go through them many times.
-        was_collecting = gc.isenabled()
-        gc.disable()
-        try:
-            return super().compile_extra(func)
-        finally:
-            if was_collecting:
-                gc.enable()
+        return super().compile_extra(func)
 
 
 class InnerCompiler(Compiler):

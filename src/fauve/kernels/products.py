@@ -6,6 +6,7 @@ one spectrum, which stay in cache, and a row's result never depends on its neigh
 """
 
 import numpy as np
+from numpy import uint
 
 from fauve.kernels.jit import LANES, Array, kernel, step
 from fauve.kernels.vectors import MANY_REGISTERS, fill, load, prefetch, store
@@ -118,7 +119,7 @@ def four_rows(rows: Array, first: int) -> tuple[Array, ...]:
     """Return four rows from `first` on, repeating the last row where they run out."""
     last = len(rows) - 1
     second, third, fourth = min(first + 1, last), min(first + 2, last), min(first + 3, last)
-    return rows[first], rows[second], rows[third], rows[fourth]
+    return rows[uint(first)], rows[uint(second)], rows[uint(third)], rows[uint(fourth)]
 
 
 @step

@@ -5,6 +5,7 @@ import math
 from numpy import uint
 
 from fauve.kernels.jit import Array, ordered_step
+from fauve.kernels.products import four_rows
 
 # A pivot this far below its diagonal entry is rounding noise: the other columns explain this one.
 _SMALLEST_PIVOT = 1e-13
@@ -18,13 +19,11 @@ def factorise(matrix: Array, size: int) -> None:
     The diagonal is stored inverted. A column that depends on earlier ones gets 0 there, which
     drops it from any solution.
     """
-    last = size - 1
     for j in range(size):
         row, column, inverse = matrix[uint(j)], uint(j), 0.0
         # A column's entries do not wait for one another, so four are summed side by side.
         for i in range(j, size, 4):
-            a, b = matrix[uint(i)], matrix[uint(min(i + 1, last))]
-            c, d = matrix[uint(min(i + 2, last))], matrix[uint(min(i + 3, last))]
+            a, b, c, d = four_rows(matrix[:size], i)
             w, x, y, z = a[column], b[column], c[column], d[column]
             for k in range(column):
                 w, x, y, z = (
@@ -70,42 +69,24 @@ def invert(factor: Array, out: Array) -> None:
     """
     wanted, size = out.shape
     for first in range(0, wanted, 4):
-        places = (
-            first,
-            min(first + 1, wanted - 1),
-            min(first + 2, wanted - 1),
-            min(first + 3, wanted - 1),
-        )
-        a, b, c, d = out[places[0]], out[places[1]], out[places[2]], out[places[3]]
-        for i in range(uint(first), uint(size)):
-            w, x, y, z = (
-                1.0 * (i == places[0]),
-                1.0 * (i == places[1]),
-                1.0 * (i == places[2]),
-                1.0 * (i == places[3]),
-            )
-            for k in range(uint(first), i):
-                entry = factor[i, k]
-                w, x, y, z = w - entry * a[k], x - entry * b[k], y - entry * c[k], z - entry * d[k]
-            a[i], b[i], c[i], d[i] = (
-                w * factor[i, i],
-                x * factor[i, i],
-                y * factor[i, i],
-                z * factor[i, i],
-            )
-        for back in range(size - 1, first - 1, -1):
-            i = uint(back)
-            w, x, y, z = a[i], b[i], c[i], d[i]
-            for later in range(size - 1, back, -1):
-                k = uint(later)
-                entry = factor[k, i]
-                w, x, y, z = w - entry * a[k], x - entry * b[k], y - entry * c[k], z - entry * d[k]
-            a[i], b[i], c[i], d[i] = (
-                w * factor[i, i],
-                x * factor[i, i],
-                y * factor[i, i],
-                z * factor[i, i],
-            )
-    for i in range(uint(wanted)):
+        for j in range(first, min(first + 4, wanted)):
+            for i in range(first, size):
+                out[uint(j), uint(i)] = i == j
+        rows = four_rows(out, first)
+        for i in range(first, size):
+            _substitute(rows, factor[i], i, range(uint(first), uint(i)))
+        for i in range(size - 1, first - 1, -1):
+            _substitute(rows, factor[:, i], i, range(uint(i + 1), uint(size)))
+    for i in range(wanted):
         for j in range(i):
             out[i, j] = out[j, i]
+
+
+@ordered_step
+def _substitute(rows: tuple[Array, ...], entries: Array, unknown: int, known: range) -> None:
+    (a, b, c, d), i = rows, uint(unknown)
+    w, x, y, z = a[i], b[i], c[i], d[i]
+    for k in known:
+        entry = entries[k]
+        w, x, y, z = w - entry * a[k], x - entry * b[k], y - entry * c[k], z - entry * d[k]
+    a[i], b[i], c[i], d[i] = w * entries[i], x * entries[i], y * entries[i], z * entries[i]

@@ -44,24 +44,32 @@ def needs_polish(problem: Problem) -> Array:
 def polish(
     problem: Problem, rows: Array, parameters: Array, update: Callable[[Array, Array], None]
 ) -> None:
-    """Have `update` estimate some rows' labels, and fit the rest, until the weights settle."""
+    """Have `update` estimate some rows' labels, and fit the rest, until the weights settle.
+
+    `update` leaves the rest near their best, so one step takes them there.
+    """
+    curvature = np.zeros((problem.n_rows * bool(len(rows)), problem.size, problem.size))
 
     def refit(some: Array) -> None:
         update(some, parameters)
-        _fit_the_rest(problem, some, parameters)
+        if problem.size > problem.labels.stop:
+            curvature[some] = _fit_the_rest(problem, some, parameters, ONE_STEP)
 
     if len(rows):
         problem.classify(rows, parameters[rows])
         refit(rows)
-        problem.settle(rows, parameters, refit)
+        problem.settle(rows, parameters, refit, curvature)
 
 
-def _fit_the_rest(problem: Problem, rows: Array, parameters: Array) -> None:
-    """Fit all but the labels for some rows, in place."""
-    if problem.size > problem.labels.stop:
-        held, labels = problem.constraints.select(rows), problem.labels
-        held.lower[:, labels] = held.upper[:, labels] = parameters[rows, labels]
-        parameters[rows] = minimise(problem, parameters[rows], held, rows=rows).parameters
+def _fit_the_rest(
+    problem: Problem, rows: Array, parameters: Array, stopping: Stopping | None = None
+) -> Array:
+    """Fit all but the labels for some rows, in place. Return the curvature."""
+    held, labels = problem.constraints.select(rows), problem.labels
+    held.lower[:, labels] = held.upper[:, labels] = parameters[rows, labels]
+    found = minimise(problem, parameters[rows], held, rows=rows, stopping=stopping)
+    parameters[rows] = found.parameters
+    return found.curvature
 
 
 def errors_of_any(problem: Problem, parameters: Array) -> tuple[Covariance, Array]:

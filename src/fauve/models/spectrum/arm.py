@@ -274,7 +274,10 @@ class Arm:
 
 @kernel
 def _linearise(arm: _Pieces, at: Request, order: Array, systems: Array, designs: Array) -> None:
-    """Fill the normal equations of the requests in `order`, and their `designs` if there is room."""
+    """Fill `designs` for the requests in `order` or, if it is empty, their normal equations.
+
+    A kernel for each would take seconds more to compile.
+    """
     rows, has_spline = arm.rows, len(arm.spline.ramp) > 0
     for i in order:
         penalty = _design(arm, at, i)

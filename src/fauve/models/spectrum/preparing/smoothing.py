@@ -54,8 +54,10 @@ def to_models_width(
     axis, width, wanted = np.broadcast_arrays(axis, width, wanted)
     flux, error = (read_only(np.broadcast_to(a, flux.shape), flux.dtype) for a in (flux, error))
     n, n_pixels = len(flux), len(axis[0, ::stride])
-    values = np.full((2, n, n_pixels), np.nan, flux.dtype)
-    smoothed = Smoothed(*values, np.empty((n, MOST_LAGS)), np.empty(n), np.empty(n, int))
+    new_flux, new_error = np.full((2, n, n_pixels), np.nan, flux.dtype)
+    smoothed = Smoothed(
+        new_flux, new_error, np.empty((n, MOST_LAGS)), np.empty(n), np.empty(n, int)
+    )
     for i, size in enumerate(np.isfinite(axis).sum(axis=1)):
         rows = slice(None) if len(axis) == 1 else slice(i, i + 1)
         instrument = axis[i, :size], width[i, :size], wanted[i, :size]

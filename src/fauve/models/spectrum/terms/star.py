@@ -216,7 +216,7 @@ def shift_star(star: Optics, which: int, own: Array, position: Array, model: Arr
 def differentiate_star(
     star: Optics, which: int, row: int, own: Array, gain: Array, share: float, out: Array
 ) -> None:
-    """Fill `out` with a shifted star's derivatives, in the parameters' order, times gain x share."""
+    """Fill `out` with a shifted star's derivatives, times gain x share."""
     at_rest, knots, weights = star.at_rest[which], star.knots[which], star.weights[which]
     vectors = star.vectors[star.kinds[row]]
     n_expanded = len(out) - len(vectors) - star.moves
