@@ -6,7 +6,8 @@ import fauve
 from benchmarks.gaussians import coverage, sources
 from fauve import FauveError, Flag, fit_gaussians
 from fauve.imaging.planning import condon_errors
-from fauve.models.gaussian.shapes import FWHM_PER_SIGMA, gaussian, pixel_grid
+from fauve.models.gaussian.shapes import gaussian, pixel_grid
+from fauve.spectra.wavelengths import FWHM_PER_SIGMA
 
 XY = pixel_grid((15, 15))
 

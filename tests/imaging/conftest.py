@@ -3,7 +3,8 @@ import pytest
 from astropy.io import fits
 
 from fauve.models.gaussian.beam import beam_correlation
-from fauve.models.gaussian.shapes import FWHM_PER_SIGMA, gaussian, lecture_shape, pixel_grid
+from fauve.models.gaussian.shapes import gaussian, lecture_shape, pixel_grid
+from fauve.spectra.wavelengths import FWHM_PER_SIGMA
 
 HEADER = {
     **{"CTYPE1": "RA---SIN", "CRVAL1": 150.0, "CDELT1": -1 / 3600, "CRPIX1": 41.0},

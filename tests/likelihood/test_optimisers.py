@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -6,6 +8,7 @@ from fauve.likelihood.engine import minimise
 from fauve.likelihood.model import Constraints
 from fauve.likelihood.optimisers import OPTIMISERS, PATH_STEPS, Record, optimise
 from fauve.likelihood.sampling import r_hat
+from fauve.likelihood.searches import SEARCHES
 
 NEAR, FAR = np.array([[4, 2.1]]), np.array([[1, 4.0]])
 
@@ -17,11 +20,16 @@ def box(n=1):
 
 
 @pytest.mark.parametrize("optimiser", OPTIMISERS)
-def test_every_optimiser_reaches_the_minimum_unaided_and_leaves_a_path(waves, optimiser):
+def test_every_optimiser_reaches_the_minimum_unaided_and_leaves_a_path(
+    waves, optimiser, monkeypatch
+):
     free, record = Constraints.none(1, 2), Record(keep_path=True)
     best = minimise(waves, NEAR, free)
     steps = 50 if optimiser in ("mcmc", "annealing") else None
-    found = optimise(waves, NEAR, free, optimiser, steps=steps, polish=False, record=record)
+    if optimiser in SEARCHES:  # Or Levenberg-Marquardt would finish whatever they left.
+        monkeypatch.setattr(waves, "stopping", replace(waves.stopping, most_evaluations=1))
+        monkeypatch.setattr(waves, "careful", lambda: None)
+    found = optimise(waves, NEAR, free, optimiser, steps=steps, record=record)
     assert found.chi2[0] - best.chi2[0] < (2 if optimiser == "random" else 0.02)
     assert record.arrays["path"].shape == (1, PATH_STEPS, 2)
     path = record.arrays["path"][0]

@@ -189,8 +189,11 @@ def forecast(
         raise FauveError(f"snr is {snr!r}; give a positive number up to {HIGHEST_SNR:g}")
     given = dict(star or {})
     grid, template = choose_instrument(grid, like, pixels, window, reading)
-    # A star that is said to be broadened is fitted so.
-    fitter = Fitter(grid, **{n: True for n in ("vsini", "broadening") if given.get(n)} | settings)
+    # A star that is said to be broadened is fitted so, as one that moves is for rotation anyway.
+    named = ["broadening"] + ["vsini"] * bool(
+        given.get("broadening") or not settings.get("rv", True)
+    )
+    fitter = Fitter(grid, **{name: True for name in named if given.get(name)} | settings)
     truth = _whole_star(fitter, given)
     at_rest = {"rv": 0.0} if fitter.settings.velocities else {}
     model = fitter.predict(at_rest | truth, template)

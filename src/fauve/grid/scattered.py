@@ -16,6 +16,7 @@ import numpy as np
 from fauve.grid.nodes import Nodes
 from fauve.kernels.jit import Array, kernel, padded, step
 from fauve.kernels.parallel import one_blas_thread
+from fauve.kernels.products import inner
 
 MOST_CENTRES = 1024
 """Each costs time in every evaluation. This many hold three parameters as a lattice does."""
@@ -200,22 +201,17 @@ class Polyharmonic:
 def _evaluate(
     places: Array, centres: Array, pairs: Array, weights: Array, per_place: Array, rows: Array
 ) -> None:
-    terms = np.zeros((rows.shape[1], weights.shape[1]))
+    terms, sums = (
+        np.zeros((rows.shape[1], weights.shape[1])),
+        np.empty((len(weights), rows.shape[1])),
+    )
     for i in range(len(places)):
         _cubed_distances(places[i], centres, terms)
         _polynomial(places[i], pairs, centres.shape[1], terms)
-        for k in range(0, len(weights), 4):
-            for r in range(len(terms)):
-                _four_sums(terms[r], weights[k:], per_place[r], rows[i, r, k:])
-
-
-@step
-def _four_sums(terms: Array, weights: Array, factor: float, out: Array) -> None:
-    a = b = c = d = 0.0
-    for t in range(len(terms)):
-        a, b = a + terms[t] * weights[0, t], b + terms[t] * weights[1, t]
-        c, d = c + terms[t] * weights[2, t], d + terms[t] * weights[3, t]
-    out[0], out[1], out[2], out[3] = factor * a, factor * b, factor * c, factor * d
+        inner(weights, terms, sums)
+        for r in range(len(terms)):
+            for k in range(len(weights)):
+                rows[i, r, k] = per_place[r] * sums[k, r]
 
 
 @step

@@ -9,8 +9,8 @@ from fauve.errors import FauveError
 from fauve.formats.names import find_role
 from fauve.formats.tables import Columns, read_table
 from fauve.kernels.jit import Array
-from fauve.models.gaussian.shapes import FWHM_PER_SIGMA
 from fauve.result import Result
+from fauve.spectra.wavelengths import FWHM_PER_SIGMA
 
 # The names of pixel coordinates, and the number that each gives to the first pixel.
 _PIXEL_COLUMNS = (("x", "y", 0), ("xwin_image", "ywin_image", 1), ("x_image", "y_image", 1))

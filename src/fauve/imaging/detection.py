@@ -6,7 +6,7 @@ import numpy as np
 
 from fauve.errors import FauveError
 from fauve.kernels.jit import Array
-from fauve.models.gaussian.shapes import FWHM_PER_SIGMA
+from fauve.spectra.wavelengths import FWHM_PER_SIGMA
 
 # Peaks are fitted from this share of the threshold, since a fit finds more than a fixed filter.
 _LENIENCE = 0.9

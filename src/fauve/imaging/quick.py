@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike
 
 from fauve.fitting.functions.gaussians import as_stamps
 from fauve.kernels.jit import Array
-from fauve.models.gaussian.shapes import FWHM_PER_SIGMA, pixel_grid
+from fauve.models.gaussian.shapes import pixel_grid
 from fauve.result import Flag, Result
+from fauve.spectra.wavelengths import FWHM_PER_SIGMA
 
 
 def peak_pixel(stamps: ArrayLike) -> Result:

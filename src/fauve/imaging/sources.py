@@ -18,8 +18,9 @@ from fauve.kernels.jit import Array
 from fauve.kernels.parallel import count_threads, one_blas_thread
 from fauve.models.data import as_numbers
 from fauve.models.gaussian.beam import WIDEST_BEAM, as_ellipse, beam_correlation
-from fauve.models.gaussian.shapes import FWHM_PER_SIGMA, lecture_shape
+from fauve.models.gaussian.shapes import lecture_shape
 from fauve.result import Flag, Result
+from fauve.spectra.wavelengths import FWHM_PER_SIGMA
 
 _LEAST_BOX, _BEAMS_IN_BOX, _SMALLEST_BOX = 64, 15, 8
 _LEAST_SIGMA, _NARROWEST_BEAM = 0.8, 0.2

@@ -98,7 +98,8 @@ def combine_one(weights: Array, source: Array, stride: int, out: Array) -> None:
 @step
 def dot_tile(left: tuple[Array, ...], right: tuple[Array, ...], out: Array, i: int, j: int) -> None:
     """Store the dot products of four rows with `TILE_COLUMNS` from out[i, j] on, where they fit."""
-    a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = c0 = c1 = c2 = c3 = d0 = d1 = d2 = d3 = np.float32(0)
+    zero = left[0].dtype.type(0)
+    a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = c0 = c1 = c2 = c3 = d0 = d1 = d2 = d3 = zero
     for p in range(len(left[0])):
         a, b, c, d = left[0][p], left[1][p], left[2][p], left[3][p]
         x0, x1, x2, x3 = right[0][p], right[1][p], right[2][p], right[3][p]
@@ -107,7 +108,7 @@ def dot_tile(left: tuple[Array, ...], right: tuple[Array, ...], out: Array, i: i
         c0, c1, c2, c3 = c0 + c * x0, c1 + c * x1, c2 + c * x2, c3 + c * x3
         d0, d1, d2, d3 = d0 + d * x0, d1 + d * x1, d2 + d * x2, d3 + d * x3
     if not MANY_REGISTERS:
-        a3 = b3 = c3 = d3 = np.float32(0)  # Unused, the last column is never computed.
+        a3 = b3 = c3 = d3 = zero  # Unused, the last column is never computed.
     sums = (a0, a1, a2, a3, b0, b1, b2, b3, c0, c1, c2, c3, d0, d1, d2, d3)
     for row in range(min(TILE, out.shape[0] - i)):
         for column in range(min(TILE_COLUMNS, out.shape[1] - j)):

@@ -64,7 +64,6 @@ def optimise(
     seed: int = 0,
     starts: int = 1,
     steps: int | None = None,
-    polish: bool = True,
     record: Record | None = None,
 ) -> Solution:
     """Minimise chi-square from (n, m) starting values, with one of `OPTIMISERS`.
@@ -76,7 +75,6 @@ def optimise(
         rows: the model's problem for each start.
         starts: also try this many, less one, spread over the ranges, and keep the best.
         steps: the most iterations, in place of the optimiser's own limit.
-        polish: end with Levenberg-Marquardt from where the optimiser stopped.
         record: filled in with paths, chains and diagnostics.
     """
     check_optimiser(optimiser, starts, steps)
@@ -91,7 +89,6 @@ def optimise(
     if optimiser in SEARCHES:
         paths = _explore(model, each, start, limits, optimiser, seed, steps)
         start = np.array([path[-1] for path in paths])
-        stopping = stopping if polish else replace(stopping, most_evaluations=1)
     elif optimiser == "lm" and steps:
         stopping = replace(stopping, most_evaluations=steps)
     rounds = [np.clip(start, limits.lower, limits.upper)] if record.keep_path else None

@@ -23,7 +23,7 @@ from fauve.wording import aligned
 Estimator = Callable[[Array], Any]
 
 _VALUES_AT_ONCE = 4_000_000
-_ONE_SIGMA = 0.6827
+ONE_SIGMA = 0.6827
 
 # Each redraw fills a share of the pixels that the last one took from gaps in the data.
 _MOST_REDRAWS = 1000
@@ -78,7 +78,7 @@ class Distribution:
         miss, claimed = np.abs(self.samples - self.truth), self.errors
         return np.where(np.isnan(claimed + miss), np.nan, miss <= claimed)[self.succeeded].mean(0)
 
-    def interval(self, level: float = _ONE_SIGMA) -> Array:
+    def interval(self, level: float = ONE_SIGMA) -> Array:
         """Return (2, m): the central range that holds this share of the estimates."""
         return np.quantile(self.samples[self.succeeded], [0.5 - level / 2, 0.5 + level / 2], axis=0)
 

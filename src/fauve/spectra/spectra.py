@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fauve.checks import check_count
 from fauve.correlation import check_correlation
 from fauve.errors import FauveError
 from fauve.spectra.instrument import Instrument, as_instrument
@@ -260,8 +261,8 @@ class Spectra:
 
 def _rejected(mask: NDArray[Any], bits: int | None) -> NDArray[np.bool_]:
     """Return where a mask has any of `bits`. One of true and false has no bits to choose from."""
-    if bits is not None and not 0 <= bits < 2**64:
-        raise FauveError(f"mask_bits is {bits}; give a sum of bits, such as 0x50ff")
+    if bits is not None:
+        check_count("mask_bits", bits, 0, 2**64 - 1)
     if bits is None or (mask.dtype == bool and bits):
         return mask.astype(bool, copy=False)
     if mask.dtype.kind == "f":

@@ -13,12 +13,15 @@ from fauve.fitting.spectra.rows import rows_of
 from fauve.fitting.spectra.settings import Settings
 from fauve.kernels.jit import Array
 from fauve.likelihood.engine import minimise
-from fauve.likelihood.model import Constraints
+from fauve.likelihood.model import Constraints, Stopping
 from fauve.models.spectrum.problem import Problem
 from fauve.models.spectrum.problems import Problems
 from fauve.models.spectrum.settings import OWN_LABELS
 from fauve.result import Result
 from fauve.spectra import Spectra
+
+# The starts of a pair need only be ranked. At 5, or after a few steps, the best is often missed.
+_TRIAL = Stopping(tolerance=2.0, most_evaluations=40)
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,7 @@ def _as_pair(pair: Problem, single: Problem, found: Array, settings: Settings) -
     starts[:, :, first[-1]] += offsets[0]
     starts[:, :, second[-1]] += offsets[1]
     rows, starts = np.tile(np.arange(n), len(starts)), starts.reshape(-1, pair.size)
-    tried = minimise(pair, starts, pair.constraints.select(rows), rows=rows)
+    tried = minimise(pair, starts, pair.constraints.select(rows), rows=rows, stopping=_TRIAL)
     best = tried.parameters[best_of_each(rows, tried.chi2, n)]
     alike = np.all([(a[:, first] == a[:, second]).all(axis=1) for a in pair.given], axis=0)
     ratio, limits = table["light_ratio"], pair.constraints

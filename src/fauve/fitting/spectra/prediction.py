@@ -46,9 +46,7 @@ def predict(problems: Problems, fitted: ModelSettings, points: Any, like: Spectr
         raise FauveError("the spectra differ in their wavelengths; give one, or one for each point")
     like = fill_unstated(like if len(like) == len(values) else like[:1], grid)
     emulator = problems.emulator(like.medium)
-    like = replace(
-        emulator.with_true_width(like), error=1.0, mask=None, error_known=None, correlation=None
-    )
+    like = replace(like, error=1.0, mask=None, error_known=None, correlation=None)
 
     models = np.full((len(values), like.n_pixels), np.nan)
     for block in split(len(values), max(_BLOCK_PIXELS // like.n_pixels, 1), 1):

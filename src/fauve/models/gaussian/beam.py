@@ -7,7 +7,8 @@ import numpy as np
 
 from fauve.errors import FauveError
 from fauve.likelihood.noise import Correlation
-from fauve.models.gaussian.shapes import FWHM_PER_SIGMA, second_moments
+from fauve.models.gaussian.shapes import second_moments
+from fauve.spectra.wavelengths import FWHM_PER_SIGMA
 
 BEAM_NOISES = {"beam": 1.0, "smoothed": 2**0.5}
 """The width of the noise's autocorrelation, in beams, for each meaning of "beam-correlated"."""

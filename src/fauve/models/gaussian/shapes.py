@@ -18,7 +18,6 @@ LECTURE_NAMES = ("amplitude", "x", "y", "sx", "sy", "beta", "background")
 PER_SOURCE = 6
 """Parameters of each source in a group. The background follows those of the last."""
 
-FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 
 RANDOM_ANGLE_ERROR = math.pi / math.sqrt(12)
 """The scatter of an angle about which nothing is known."""
