@@ -2,6 +2,7 @@ import bz2
 import gzip
 import io
 import lzma
+import re
 import subprocess
 import sys
 
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 
 from fauve import FauveError, read_spectra
 from fauve.formats.text import sheets, text_sheets
+from fauve.formats.text.lists import single_blanks
 
 
 def table(star, delimiter=",", header="wavelength,flux,error", end="\n"):
@@ -204,6 +206,20 @@ def test_numbers_are_read_as_python_reads_them(values, form):
     cells = list(map(form.format, values))
     found = sheet("a,b\n" + "".join(f"1,{cell}\n" for cell in cells)).numbers("b")
     np.testing.assert_allclose(found, list(map(float, cells)), rtol=1e-15, atol=1e-307)
+
+
+@given(st.text('a1!" \t\r\n', max_size=40))
+def test_runs_of_blanks_outside_quotes_become_one_space(text):
+    parts = re.split(r"([\r\n])", text)
+    cells = (re.findall(r'[\r\n]|(?:"[^"]*"?|[^ \t"])+', part) for part in parts)
+    assert single_blanks(text.encode()).decode() == "".join(map(" ".join, cells))
+
+
+def test_a_position_is_each_stars_own_whether_or_not_the_ends_of_the_table_agree(read):
+    rows = [(1, 10.5, 5001), (1, 10.5, 5002), (2, 20.5, 5001), (2, 20.5, 5002), (1, 10.5, 5003)]
+    for some, ra in ((rows[:2], [10.5]), (rows[:4], [10.5, 20.5]), (rows, [10.5, 20.5])):
+        text = "id,ra,wave,flux\n" + "".join(f"{i},{at},{wave},1\n" for i, at, wave in some)
+        assert read(text).columns["ra"].tolist() == ra
 
 
 def test_words_for_no_value_are_nan():

@@ -3,6 +3,7 @@
 import io
 import math
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,7 +21,7 @@ from fauve.formats.hdf5 import hdf5_sheets
 from fauve.formats.npz import is_npz, npz_sheet
 from fauve.formats.parquet import has_small_row_groups, parquet_sheet
 from fauve.formats.sheet import Sheet
-from fauve.formats.text.sheets import BLOCK, text_sheets
+from fauve.formats.text.sheets import text_sheets
 from fauve.formats.votable import votable_sheets
 
 Part = Sheet | list[Hdu]
@@ -41,7 +42,10 @@ _SIGNATURES = {
     b"<?xml": "votable",
     b"<VOTABLE": "votable",
 }
+_SIGNATURE = re.compile(b"|".join(map(re.escape, _SIGNATURES)))
 _IN_MEMORY = 64 << 20
+# Up to this size, one read costs less than the several that a file's parts would take.
+_READ_AT_ONCE = 512 << 10
 # One call is a third faster than a stream, and deflate cannot expand this beyond 135 MB.
 _UNPACKED_AT_ONCE = 128 << 10
 # Measurements shrink about threefold, and files that are mostly empty by some tens.
@@ -53,7 +57,7 @@ def kind_of(file: IO[bytes]) -> str:
     """Return "fits", "hdf5", "parquet", "zip", "gzip", "bz2", "lzma", "votable" or "text"."""
     start = file.getvalue() if isinstance(file, io.BytesIO) else file.peek(16)  # type: ignore[attr-defined]
     start = start[:16].removeprefix(b"\xef\xbb\xbf")
-    return next((kind for mark, kind in _SIGNATURES.items() if start.startswith(mark)), "text")
+    return _SIGNATURES[found[0]] if (found := _SIGNATURE.match(start)) else "text"
 
 
 def has_row_access(path: Path) -> bool:
@@ -65,16 +69,18 @@ def has_row_access(path: Path) -> bool:
         return is_npz(archive) and not any(info.compress_type for info in archive.filelist)
 
 
-def open_parts(path: Path) -> Iterator[tuple[str, Part]]:
+def open_parts(path: str | os.PathLike[str]) -> Iterator[tuple[str, Part]]:
     """Yield each part of a file, with the name of the file or member that holds it.
 
     A part can be read only until the next is asked for.
     """
-    if path.suffix == ".frd":  # Nothing in its content tells it from a table.
-        yield from ((str(path), sheet) for sheet in frd_sheets(path))
+    if (name := os.fspath(path)).endswith(".frd"):  # Nothing in its content tells it from a table.
+        yield from ((name, sheet) for sheet in frd_sheets(Path(name)))
         return
-    with path.open("rb") as file:
-        yield from _parts(file, str(path), 0, file)
+    with io.FileIO(name) as raw:
+        is_small = 0 < os.fstat(raw.fileno()).st_size <= _READ_AT_ONCE
+        file = io.BytesIO(raw.readall()) if is_small else io.BufferedReader(raw)
+        yield from _parts(file, name, 0, file)
 
 
 def _parts(file: IO[bytes], name: str, depth: int, disk: IO[bytes]) -> Iterator[tuple[str, Part]]:
@@ -82,8 +88,8 @@ def _parts(file: IO[bytes], name: str, depth: int, disk: IO[bytes]) -> Iterator[
     kind = kind_of(file)
     if depth > _MOST_WRAPPINGS:
         raise FauveError("this holds archives inside archives; unpack it first")
-    size = math.inf if depth else os.fstat(file.fileno()).st_size
-    if kind == "gzip" and size < _UNPACKED_AT_ONCE:
+    held = len(file.getvalue()) if isinstance(file, io.BytesIO) and not depth else math.inf
+    if kind == "gzip" and held < _UNPACKED_AT_ONCE:
         _check_ratio(len(whole := igzip.decompress(file.read())), disk.tell())
         yield from _parts(io.BytesIO(whole), name, depth + 1, disk)
     elif kind in ("gzip", "bz2", "lzma"):
@@ -92,10 +98,10 @@ def _parts(file: IO[bytes], name: str, depth: int, disk: IO[bytes]) -> Iterator[
         )
         yield from _parts(unpacked, name, depth + 1, disk)
     elif kind == "text":
-        # Setting room aside for a whole block takes longer than reading a small file.
-        if size < BLOCK:
-            file = io.BytesIO(file.read())
-        yield from ((name, sheet) for sheet in text_sheets(file))
+        for sheet in text_sheets(file):
+            yield name, sheet
+    elif kind == "fits" and isinstance(file, io.BytesIO):
+        yield name, read_hdus(file, name)
     else:
         with _seekable(file, packed=depth > 0) as plain:
             if kind == "zip":

@@ -120,7 +120,8 @@ class Contents:
         for start in range(0, len(self) if self.error.ndim == 2 else 1, _VOID_ROWS):
             for rows in (slice(start, start + 1), slice(start + 1, start + _VOID_ROWS)):
                 values = _pixels(self.error, rows)
-                if ((values > 0) & (values < np.inf)).any():
+                is_usual = values.size and 0 < values.item(values.size // 2) < np.inf
+                if is_usual or ((values > 0) & (values < np.inf)).any():
                     return
         self.error = None
         self.void = next((self.origin[role] for role in NOISE if role in self.origin), "")
@@ -152,7 +153,8 @@ class Contents:
         )
         # What fauve wrote itself is read back as it was.
         padding = {} if "fauvever" in self.sheet.meta else _padding_masked(spectra)
-        return spectra.changed(notes=self._notes(spectra), **padding)
+        notes = self._notes(spectra)
+        return spectra.changed(notes=notes, **padding) if padding or notes is not None else spectra
 
     def _notes(self, spectra: Spectra) -> Any:
         """Return what the user should hear of each spectrum, or None."""
@@ -162,8 +164,8 @@ class Contents:
         if self.frame == "SOURCE" or spectra.barycentric is None:
             notes += filter(None, [_FRAME_NOTES.get(self.frame or "")])
         is_masked = spectra.mask is not None and _nearly_all(spectra.mask)
-        if not notes and not np.count_nonzero(is_masked):
-            return None
+        if is_masked is False:
+            return np.array(["\n".join(notes)], object).repeat(len(spectra)) if notes else None
         masked = (
             "had a mask that rejects every pixel, or nearly; if it marks the good ones give "
             f"--column good={self.origin.get('mask', 'NAME')}, or choose its bits with --mask-bits"
@@ -189,7 +191,8 @@ class Contents:
             values = self._common_row
         # Archives fill out short rows with zeros or negative numbers.
         values = values.astype(np.float64)
-        values[values <= 0] = np.nan
+        if np.count_nonzero(void := values <= 0):
+            values[void] = np.nan
         return to_angstrom(values, unit)
 
     @cached_property
@@ -242,8 +245,11 @@ def join_as_arms(parts: Sequence[Contents]) -> Contents:
 
 
 def _nearly_all(mask: Any) -> Any:
+    """Return which spectra are nearly all masked, or just False if too few pixels are for any."""
     most = _NEARLY_ALL * mask.shape[-1] if mask.ndim else 0
-    return np.count_nonzero(mask) > most and np.count_nonzero(np.atleast_2d(mask), axis=1) > most
+    if np.count_nonzero(mask) <= most:
+        return False
+    return np.count_nonzero(np.atleast_2d(mask), axis=1) > most
 
 
 def _padding_masked(spectra: Spectra) -> dict[str, Any]:

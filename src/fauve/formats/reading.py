@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import fields, replace
 from functools import cache, partial
 from os import PathLike
-from pathlib import Path, PurePath
+from os.path import basename
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ CHUNK_PIXELS = 1 << 21
 """Pixels in a chunk by default: about 2,000 spectra of 1,000 pixels."""
 
 _DEFAULTS = ReadOptions()
-_SUFFIXES = re.compile(r"(\.[A-Za-z]\w{0,6})?(\.(gz|bz2|xz))?$")
+_SUFFIXES = re.compile(r"\.([A-Za-z]\w{0,6}\.(gz|bz2|xz)|[A-Za-z]\w{0,6})$")
 
 
 def read_spectra(source: Any, *, join: bool = False, **options: Any) -> Spectra:
@@ -84,7 +85,7 @@ def count_spectra(path: Source, options: ReadOptions = _DEFAULTS) -> int | None:
     with blaming(path):
         if not has_row_access(Path(path)):
             return None
-        return sum(len(contents) for _, contents in find_spectra(open_parts(Path(path)), options))
+        return sum(len(contents) for _, contents in find_spectra(open_parts(path), options))
 
 
 def iter_spectra(
@@ -105,7 +106,7 @@ def iter_spectra(
     _keep_freed_memory()
     with blaming(path):
         first = 0
-        for name, contents in find_spectra(open_parts(Path(path)), options):
+        for name, contents in find_spectra(open_parts(path), options):
             size = chunk_size or max(CHUNK_PIXELS // contents.flux.shape[1], 1)
             end = len(contents) if stop is None else min(len(contents), stop - first)
             for row in range(max(start - first, 0), end, size):
@@ -133,4 +134,4 @@ def _keep_freed_memory() -> None:
 def _ids(contents: Contents, name: str, index: Any) -> Any:
     """Name a lone spectrum after its file, and those among many by their place in it."""
     lone = len(contents) == 1
-    return _SUFFIXES.sub("", PurePath(name).name) if lone else index
+    return _SUFFIXES.sub("", basename(name)) if lone else index  # noqa: PTH119

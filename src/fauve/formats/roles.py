@@ -143,23 +143,25 @@ def sample(array: Any) -> Any:
     while array.ndim > 1:
         array = array[len(array) // 2 : len(array) // 2 + 1][0]
     values = array[:_SAMPLE]
-    return values.astype(float) if values.dtype.kind in "fiu" else np.empty(0)
+    return values.astype(float, copy=False) if values.dtype.kind in "fiu" else np.empty(0)
 
 
 def scatter(flux: Any) -> float:
     """Estimate the noise from second differences, which lines in coarse spectra inflate."""
     flux = flux[np.isfinite(flux) & (flux != 0)]
-    return 0.6053 * _middle(abs(np.diff(flux, 2))) if len(flux) > 4 else np.nan
+    return 0.6053 * _middle(abs(flux[2:] - 2 * flux[1:-1] + flux[:-2])) if len(flux) > 4 else np.nan
 
 
 def _middle(values: Any) -> float:
-    return float(np.partition(values, len(values) // 2)[len(values) // 2])
+    """Return about the median, from a few hundred of the values."""
+    some = np.sort(values[:: len(values) // 300 + 1])
+    return float(some[len(some) // 2])
 
 
 def could_be_error(values: Any, flux: Any) -> bool:
     """Rule out values that go below zero, or that are wholly unlike the scatter of the flux."""
     known = values[np.isfinite(values) & (values != 0)]
-    if not len(values) or np.sum(known < 0) > 0.3 * len(values):
+    if not len(values) or np.count_nonzero(known < 0) > 0.3 * len(values):
         return False
     if not len(known) or np.isnan(noise := scatter(flux)):
         return True
@@ -171,6 +173,8 @@ def could_be_error(values: Any, flux: Any) -> bool:
 def is_monotonic(column: Any) -> bool:
     """Tell whether values run one way, but for padding and steps back between orders."""
     values = sample(column)
+    if np.count_nonzero(values[1:] > values[:-1]) == len(values) - 1 > 2:
+        return True
     steps = np.diff(values[np.isfinite(values) & (values != 0)])
     most = max(np.count_nonzero(steps > 0), np.count_nonzero(steps < 0))
     return bool(most > max(0.9 * len(steps), 1))

@@ -15,7 +15,7 @@ from fauve.formats.containers import open_parts
 from fauve.formats.failures import blaming
 from fauve.formats.names import ERROR_WORDS, FILE_COLUMNS, find_role, letters
 from fauve.formats.sheet import Sheet, as_ids, as_number, as_values, sheet_from_table
-from fauve.formats.text.cells import MEND_NUMBER
+from fauve.formats.text.dialect import MEND_NUMBER
 from fauve.spectra import Spectra
 from fauve.wording import first_few
 

@@ -45,7 +45,7 @@ def to_angstrom(wavelength: Any, unit: str | None) -> Any:
 
 def _plausible_unit(wavelength: Any) -> float:
     """Starlight is seen from the Lyman limit to the mid infrared, which mostly settles it."""
-    if (wavelength[..., -1] > 3000).any():
+    if wavelength.size and wavelength.item(-1) > 3000:
         return 1.0
     known = wavelength[wavelength > 0]
     if not known.size or known.max() > 3000:

@@ -8,4 +8,9 @@ LAYOUTS = [*surveys.LAYOUTS, *gaia.LAYOUTS, *eso.LAYOUTS, *pipelines.LAYOUTS]
 
 
 def layout_of(sheet: Sheet) -> Layout:
-    return next((layout for layout in LAYOUTS if layout.recognises(sheet)), UNKNOWN)
+    # Trying every layout would take a twentieth of the time that a small table of text does.
+    names = None if sheet.extensions else {"", *sheet.meta, *sheet.columns}
+    for layout in LAYOUTS:
+        if (names is None or layout.clue in names) and layout.recognises(sheet):
+            return layout
+    return UNKNOWN

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 from fauve.formats.contents import Contents
@@ -56,6 +57,11 @@ class Layout:
     velocity: tuple[str, str, float] | None = None
     finish: Callable[[Contents, Sheet], None] = lambda contents, sheet: None
     split: Callable[[Contents, Sheet], None] = lambda contents, sheet: None
+
+    @cached_property
+    def clue(self) -> str:
+        """A key or a name without which a sheet cannot have this layout, or "" if none is sure."""
+        return next((n.lower() for n in (*self.keys, *self.holds.split())), "").partition(":")[0]
 
     def recognises(self, sheet: Sheet) -> bool:
         for key, start in self.keys.items():

@@ -1,40 +1,32 @@
 """`Cells`: rows of text that pyarrow has cut into columns, which are parsed when asked for."""
 
-from __future__ import annotations
-
 import csv
 import io
 import re
 from contextlib import suppress
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
+from pyarrow import csv as arrow
 
 from fauve.errors import FauveError
 from fauve.formats.names import noise_of, usual_roles
 from fauve.formats.sheet import as_text
-from fauve.formats.text.dialect import COMMENT, Dialect
-from fauve.formats.text.lists import MISSING, read_arrays
-
-if TYPE_CHECKING:
-    import pyarrow as pa
-    from pyarrow.csv import ConvertOptions
+from fauve.formats.text.dialect import COMMENT, LONGEST_LINE, MEND_NUMBER, MOST_BYTES, Dialect
+from fauve.formats.text.lists import MISSING, read_arrays, single_blanks
 
 Block = tuple[int, bytes]
 """Whole lines of text, after the number of the first."""
 
-LONGEST_LINE = 32 << 20
-MOST_BYTES = 2**31 - 1
-"""In a table with one number a cell, which is held whole. Tables of arrays may be of any size."""
-
-MEND_NUMBER = "mend it, with one decimal mark throughout and no separator of thousands"
 _SELDOM_PARSED, _MOST_BY_PLACE = ("id", "ra", "dec", "mask", "good"), 3
 _REMARK = COMMENT.encode() + rb"[^\r\n]*"
 _COMMENT = re.compile(rb"(?<![^\r\n])[ \t]*" + _REMARK)
 _COMMENT_AFTER_BLANK = re.compile(rb'("[^"\r\n]*")|(?<!\S)' + _REMARK)
 _NUMBER = r"^(-?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan)$"
+_DECIMAL = re.compile(r"-?\d{1,15}\.\d*[1-9]\d*")
 _NO_VALUE = f"^[-+]?({'|'.join(map(re.escape, MISSING))})?$"
 
 
@@ -47,16 +39,16 @@ class Cells:
         self._cut(hopeful=dialect.point == "." and not dialect.arrays)
 
     def __len__(self) -> int:
-        return len(self._table)
+        return len(next(iter(self._columns.values())))
 
     def _cut(self, hopeful: bool) -> None:
-        import pyarrow as pa
-
-        first, *rest = (_split(*block, self._dialect, hopeful) for block in self._blocks)
-        if any(table.schema != first.schema for table in rest):
+        first, *rest = [_split(*block, self._dialect, hopeful) for block in self._blocks]
+        if not rest:
+            self._columns = first
+        elif hopeful and len({(*part, *map(type, part.values())) for part in (first, *rest)}) > 1:
             self._cut(hopeful=False)
         else:
-            self._table = pa.concat_tables([first, *rest]) if rest else first
+            self._columns = {n: pa.concat_arrays([p[n] for p in (first, *rest)]) for n in first}
 
     def numbers(self, name: str) -> NDArray[np.float64]:
         if name not in self._numbers:
@@ -75,10 +67,10 @@ class Cells:
 
     def _column(self, name: str, as_written: bool = True) -> pa.Array:
         """Return a column as text or, unless it must be `as_written`, perhaps as numbers."""
-        if name not in self._table.schema.names or (as_written and not _is_text(self._table[name])):
+        column = self._columns.get(name)
+        if column is None or (as_written and not isinstance(column, pa.StringArray)):
             self._cut(hopeful=False)
-        column = self._table[name]
-        return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        return self._columns[name]
 
     def _not_a_number(self, name: str, entry: bytes, shown: bytes = b"") -> FauveError:
         first, text = next((b for b in self._blocks if entry in b[1]), self._blocks[0])
@@ -92,6 +84,8 @@ class Cells:
 
     def values(self, name: str, start: int, stop: int) -> NDArray[Any]:
         rows = start, max(stop - start, 0)
+        if rows == (0, 1) and _DECIMAL.fullmatch(cell := self._dialect.steady.get(name, "")):
+            return np.array([float(cell)])
         numbers = _parse(self._column(name, False).slice(*rows), self._dialect.point)
         if not isinstance(numbers, int) and (numbers > np.floor(numbers)).any():
             return numbers
@@ -127,98 +121,80 @@ class Cells:
         return arrays if most <= width else read(offsets, most)[0]
 
 
-def _split(first_line: int, text: bytes, dialect: Dialect, hopeful: bool) -> pa.Table:
+def _split(first_line: int, text: bytes, dialect: Dialect, hopeful: bool) -> dict[str, pa.Array]:
     """Return the rows of some lines as columns of text.
 
     If `hopeful`, only the columns that a spectrum is likely to need may be there, and as numbers.
     """
-    import pyarrow as pa
-    from pyarrow import csv as arrow
-
     if b"#" in text:
         text = (
             _COMMENT.sub(b"", text) if dialect.delimiter else _COMMENT_AFTER_BLANK.sub(rb"\1", text)
         )
-    text = text if dialect.delimiter else _single_blanks(text)
     delimiter, names, quoted = dialect.delimiter or " ", tuple(dialect.names), b'"' in text
+    text = text if dialect.delimiter else single_blanks(text)
 
-    def parse(text: bytes, hopeful: bool) -> pa.Table:
-        # This costs an eighth less than `read_csv`, on a small file.
-        return arrow.open_csv(
-            pa.BufferReader(text or b"\n"),
-            arrow.ReadOptions(column_names=names, use_threads=False, block_size=len(text) + 2),
-            arrow.ParseOptions(delimiter=delimiter, quote_char=quoted and '"'),
-            _conversions(names, hopeful),
-        ).read_all()
+    def parse(text: bytes, hopeful: bool) -> dict[str, pa.Array]:
+        chosen, *options = _options(names, delimiter, quoted, hopeful, tuple(dialect.steady))
+        # On a small file this costs 0.07 ms less than `read_csv`. All the rows are in one batch.
+        reader = arrow.open_csv(pa.BufferReader(text or b"\n"), *options)
+        if (batch := next(iter(reader), None)) is None:
+            return dict.fromkeys(names, pa.nulls(0, pa.string()))
+        return dict(zip(chosen, batch.columns, strict=True))
 
     for attempt in [True] * (hopeful and not quoted) + [False]:
         with suppress(pa.ArrowInvalid):
-            if _is_regular(table := parse(text, attempt), dialect, quoted):
-                return table
+            if _is_regular(columns := parse(text, attempt), dialect, quoted):
+                return columns
     return parse(_regular_rows(text, delimiter, len(names), first_line), False)
 
 
 @lru_cache(maxsize=16)
-def _conversions(names: tuple[str, ...], hopeful: bool) -> ConvertOptions:
-    """Choose every column as text or, if `hopeful`, the first and those with a spectrum's names."""
-    import pyarrow as pa
-    from pyarrow.csv import ConvertOptions
+def _options(
+    names: tuple[str, ...], delimiter: str, quoted: bool, hopeful: bool, steady: tuple[str, ...]
+) -> Any:
+    """Return the columns to read, and then pyarrow's three sets of options.
 
+    Every column is read as text or, if `hopeful`, the first and those with a spectrum's names.
+    A position that seems `steady` is left out, since a lone star's is wanted only from one row.
+    """
     types = dict.fromkeys(names, pa.string())
     if hopeful and "flux" in (roles := usual_roles(names)):
         roles = {**roles, **noise_of(roles["flux"], names, True)}
         types = {names[0]: pa.string()} | {
             name: pa.string() if role in _SELDOM_PARSED else pa.float64()
             for role, name in roles.items()
+            if role not in ("ra", "dec") or name not in steady
         }
     elif hopeful and len(names) <= _MOST_BY_PLACE:
         types = dict.fromkeys(names, pa.float64())
-    return ConvertOptions(
-        check_utf8=False,
-        column_types=types,
-        include_columns=list(types),
-        null_values=[""],
-        strings_can_be_null=True,
+    return (
+        tuple(types),
+        arrow.ReadOptions(column_names=names, use_threads=False, block_size=MOST_BYTES),
+        arrow.ParseOptions(delimiter=delimiter, quote_char=quoted and '"'),
+        arrow.ConvertOptions(
+            check_utf8=False,
+            column_types=types,
+            include_columns=list(types),
+            null_values=[] if delimiter == " " and not quoted else [""],
+            strings_can_be_null=True,
+        ),
     )
 
 
-def _single_blanks(text: bytes) -> bytes:
-    """Leave one space between cells, and none at the ends of lines."""
-    if not text:
-        return text
-    values = np.frombuffer(text := text.replace(b"\t", b" "), np.uint8)
-    blank, gap = values == ord(" "), values <= ord(" ")
-    if not (blank[0] or blank[-1] or (gap[1:] & gap[:-1] & (blank[1:] | blank[:-1])).any()):
-        return text
-    if b'"' in text:
-        blank &= ~np.logical_xor.accumulate(values == ord('"'))
-    blank[1:] &= gap[:-1]
-    values = values[~blank]
-    trailing = values == ord(" ")
-    trailing[:-1] &= values[1:] < ord(" ")
-    return (values[~trailing] if trailing.any() else values).tobytes()
-
-
-def _is_regular(table: pa.Table, dialect: Dialect, quoted: bool) -> bool:
+def _is_regular(columns: dict[str, pa.Array], dialect: Dialect, quoted: bool) -> bool:
     """Tell whether no row may be empty, and every quote was understood."""
+    if (first := columns[dialect.names[0]]).null_count:
+        return False
+    if isinstance(first, pa.StringArray):
+        offsets, text = _buffers(first)
+        if np.count_nonzero(text.take(offsets[1:] - 1) <= ord(" ")):
+            return False
+    if not quoted:
+        return True
     import pyarrow.compute as pc
 
-    if not len(table):
-        return True
-    if (first := table.column(0).chunk(0)).null_count:
-        return False
-    if _is_text(first):
-        offsets, text = _buffers(first)
-        if text[offsets[1:] - 1].min() <= ord(" "):
-            return False
-    plain = (table[name] for name in dialect.names if quoted and name not in dialect.arrays)
+    plain = (columns[name] for name in dialect.names if name not in dialect.arrays)
     return not any(pc.any(pc.match_substring_regex(c, r'\n|^\s+"')).as_py() for c in plain)
-
-
-def _is_text(cells: pa.Array | pa.ChunkedArray) -> bool:
-    import pyarrow as pa
-
-    return pa.types.is_string(cells.type)
 
 
 def _regular_rows(text: bytes, delimiter: str, width: int, first_line: int) -> bytes:
@@ -252,11 +228,10 @@ def _buffers(cells: pa.Array) -> tuple[NDArray[np.int32], NDArray[np.uint8]]:
 
 def _parse(cells: pa.Array, point: str) -> NDArray[np.float64] | int:
     """Return the numbers in cells, or the place of the first that holds none."""
-    import pyarrow as pa
+    if not isinstance(cells, pa.StringArray):
+        return _floats(cells)
     import pyarrow.compute as pc
 
-    if not _is_text(cells):
-        return _floats(cells)
     if point == ".":
         with suppress(pa.ArrowInvalid):
             return _floats(cells.cast(pa.float64()))
@@ -273,7 +248,8 @@ def _floats(cells: pa.Array) -> NDArray[np.float64]:
     """pyarrow's own conversion would import pandas, wherever that is installed."""
     validity, values = cells.buffers()
     numbers = np.frombuffer(values, np.float64, len(cells), 8 * cells.offset).copy()
-    numbers[np.isinf(numbers)] = np.nan
+    if np.count_nonzero(infinite := np.isinf(numbers)):
+        numbers[infinite] = np.nan
     if cells.null_count:
         is_there = np.unpackbits(np.frombuffer(validity, np.uint8), bitorder="little")
         numbers[is_there[cells.offset :][: len(cells)] == 0] = np.nan
@@ -281,12 +257,12 @@ def _floats(cells: pa.Array) -> NDArray[np.float64]:
 
 
 def _as_bytes(cells: pa.Array) -> NDArray[np.bytes_]:
+    offsets, text = _buffers(cells)
+    text, width = text[offsets[0] : offsets[-1]], int((offsets[1:] - offsets[:-1]).max(initial=1))
+    if len(text) == width * len(cells) and not np.count_nonzero(text <= ord(" ")):
+        return text.view(f"S{width}")
     import pyarrow.compute as pc
 
-    offsets, text = _buffers(cells)
-    text, width = text[offsets[0] : offsets[-1]], int(np.diff(offsets).max(initial=1))
-    if len(text) == width * len(cells) and text.min(initial=255) > ord(" "):
-        return text.view(f"S{width}")
     if width * len(cells) > MOST_BYTES:
         raise FauveError(f"one cell has {width:,} characters; check the quotes around it")
     cells = pc.ascii_trim_whitespace(cells.fill_null("") if cells.null_count else cells)

@@ -3,10 +3,10 @@
 import re
 from codecs import BOM_UTF8
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain, islice
+from typing import NamedTuple
 
 from fauve.errors import FauveError
 from fauve.formats.failures import NoSpectrum
@@ -18,6 +18,12 @@ ECSV = b"# %ECSV"
 COMMENT = r"#(?!N/A|[A-Z/0]+[!?])"
 """What starts one. A spreadsheet's "#N/A" and "#DIV/0!" are cells."""
 
+LONGEST_LINE = 32 << 20
+MOST_BYTES = 2**31 - 1
+"""In a table with one number a cell, which is held whole. Tables of arrays may be of any size."""
+
+MEND_NUMBER = "mend it, with one decimal mark throughout and no separator of thousands"
+
 # The last lines show what a row looks like, since titles and headers come first.
 _SAMPLE = 5
 _MOST_TITLE_LINES = 5000
@@ -26,8 +32,12 @@ _LONGEST_ROW = 1 << 20
 _HEADER_REACH = 4
 
 _LINE = re.compile(rb"[^\r\n]+")
-_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([ed][+-]?\d+)?|\[0\]", re.IGNORECASE)
+_DIGITS = re.compile("[0-9]+")
+_is_number = re.compile(
+    r"[+-]?([0-9]++[.,]?|[.,][0-9])[0-9]*+([EeDd][+-]?[0-9]+)?|\[\.\.\.\]"
+).fullmatch
 _ARRAY = re.compile(r"[\[({]\s*(?:[-+.\d]|nan|null)[^][(){}, ]*[, ][^][(){}]*[])}]", re.IGNORECASE)
+_LIST = "[...]"
 _COMMENT = re.compile(rf"\s*{COMMENT}")
 _WORDED = re.compile(r"[^\W_]")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
@@ -37,8 +47,7 @@ _FACT = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Dialect:
+class Dialect(NamedTuple):
     """How to read a table of text.
 
     Attributes:
@@ -48,6 +57,7 @@ class Dialect:
         names: of the columns in lower case. Those without one are called "1", "2", ...
         units: of the columns that state one.
         arrays: the columns whose cells hold lists of numbers.
+        steady: the cells that are the same in the first row and the last, by their columns.
         meta: what lines above the table state, such as "# medium: air", and the first as "title".
     """
 
@@ -57,6 +67,7 @@ class Dialect:
     names: list[str]
     units: dict[str, str]
     arrays: set[str]
+    steady: dict[str, str]
     meta: dict[str, object]
 
 
@@ -65,23 +76,55 @@ def find_dialect(text: bytes) -> Dialect:
     last = list(islice(filter(_holds_cells, _lines_from_end(text)), _SAMPLE))
     if not last:
         raise FauveError("the file is empty, or holds only comments; fetch or write it again")
-    delimiter = _find_delimiter(last)
-    sample = [_split(line, delimiter) for line in last]
-    width = Counter(map(len, sample)).most_common(1)[0][0]
-    sample = [row for row in sample if len(row) == width]
-    numeric = [i for i in range(width) if any(_is_number(row[i]) for row in sample)]
-    above, start, first = _find_first_row(text, delimiter, width, numeric)
-    sample.append(first)
-    headings, labels = _find_header(above, delimiter, len(first))
-    filled = [i for row in (*sample, headings) for i, cell in enumerate(row) if cell]
-    names, units = _name_columns(tuple(headings), tuple(labels), min(max(filled) + 1, len(first)))
+    # Without their digits, the rows of a survey's files take only a few forms.
+    form = _form_of(_DIGITS.sub("1", "\n".join(map(_without_lists, last))))
+    delimiter = form.delimiter
+    above, start, first = _find_first_row(text, delimiter, form.width, form.numeric)
+    n_filled = len(first) if first[-1] else max(form.n_filled, _count_filled(first))
+    names, units = _name_columns(tuple(above), delimiter, len(first), n_filled)
     meta = {"title": "".join(above[:1])} | _facts(above)
     if text.startswith(ECSV):
         units, meta = _ecsv_header(above)
-    arrays = {
-        name for row in sample for name, cell in zip(names, row, strict=False) if cell == "[0]"
-    }
-    return Dialect(start, delimiter, _find_point(sample, delimiter), names, units, arrays, meta)
+    arrays = {name for i, name in enumerate(names) if i in form.lists or first[i] == _LIST}
+    point = "." if form.has_point else _find_point(first, last, delimiter)
+    ends = zip(names, first, [] if arrays else _split(last[0], delimiter), strict=False)
+    steady = {name: cell for name, cell, again in ends if cell == again}
+    return Dialect(start, delimiter, point, names, units, arrays, steady, meta)
+
+
+class _Form(NamedTuple):
+    """What some rows have in common. `numeric` and `lists` are places among their cells."""
+
+    delimiter: str
+    width: int
+    n_filled: int
+    numeric: list[int]
+    lists: list[int]
+    has_point: bool
+
+
+@lru_cache(maxsize=64)
+def _form_of(text: str) -> _Form:
+    delimiter = _find_delimiter(lines := text.split("\n"))
+    rows = [_split(line, delimiter) for line in lines]
+    width = Counter(map(len, rows)).most_common(1)[0][0]
+    rows = [row for row in rows if len(row) == width]
+    return _Form(
+        delimiter,
+        width,
+        max(map(_count_filled, rows)),
+        [i for i in range(width) if any(_is_number(row[i]) for row in rows)],
+        [i for i in range(width) if any(row[i] == _LIST for row in rows)],
+        _has_point(chain.from_iterable(rows)),
+    )
+
+
+def _count_filled(cells: list[str]) -> int:
+    return max((i for i, cell in enumerate(cells, 1) if cell), default=0)
+
+
+def _without_lists(text: str) -> str:
+    return _ARRAY.sub(_LIST, text) if "[" in text or "(" in text or "{" in text else text
 
 
 def _decode(line: bytes) -> str:
@@ -100,12 +143,13 @@ def _holds_cells(line: str) -> bool:
     return bool(line.strip(' \t,;|"\x1a')) and not _COMMENT.match(line)
 
 
-@lru_cache(maxsize=16)
 def _split(line: str, delimiter: str) -> list[str]:
-    """Cut a line into cells, with "[0]" in place of each list of numbers."""
-    line = _ARRAY.sub("[0]", line) if "[" in line or "(" in line or "{" in line else line
+    """Cut a line into cells, with `_LIST` in place of each list of numbers."""
+    line = _without_lists(line)
     if len(line) > _LONGEST_ROW:
         raise FauveError("a line is over the limit of 1 MB outside its lists; check the file")
+    if not (delimiter or '"' in line or "#" in line):
+        return line.split()
     if not delimiter:
         cells = re.findall(r'"(?:[^"]|"")*"|\S+', re.split(r"\s#", line)[0])
     elif '"' in line:
@@ -132,14 +176,8 @@ def _find_delimiter(lines: list[str]) -> str:
     return ""
 
 
-@lru_cache(maxsize=256)
-def _is_number(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell))
-
-
-@lru_cache(maxsize=256)
 def _is_value(cell: str) -> bool:
-    return _is_number(cell) or cell.lower() in MISSING
+    return bool(_is_number(cell)) or cell.lower() in MISSING
 
 
 def _find_first_row(
@@ -157,8 +195,9 @@ def _find_first_row(
         is_row = _holds_cells(line)
         cells = _split(line if is_row else line.lstrip("# "), delimiter)
         judged = [cells[i] for i in numeric if i < len(cells)] if numeric else cells
-        numbers = sum(map(_is_number, judged))
-        words = len(judged) - judged.count("") - sum(map(_is_value, judged))
+        numbers = len(list(filter(_is_number, judged)))
+        words = len(judged) - numbers
+        words -= words and sum(not cell or cell.lower() in MISSING for cell in judged)
         start = found.start() + (len(BOM_UTF8) if found[0].startswith(BOM_UTF8) else 0)
         here = (len(above), start, cells + [""] * (width - len(cells)))
         full = len(cells) > width // 2 and (headed or sum(map(bool, cells)) >= min(width, 2))
@@ -180,7 +219,7 @@ def _find_first_row(
     raise NoSpectrum("the file holds no rows of data; check that it is the right one, and whole")
 
 
-def _find_header(above: list[str], delimiter: str, width: int) -> tuple[list[str], list[str]]:
+def _find_header(above: Sequence[str], delimiter: str, width: int) -> tuple[list[str], list[str]]:
     """Return the cells of the line that names the columns, and of one with units under it."""
     lines = [line for line in above if _WORDED.search(line)]
     plain = [line for line in lines if _holds_cells(line)]
@@ -194,7 +233,6 @@ def _find_header(above: list[str], delimiter: str, width: int) -> tuple[list[str
     return [], labels
 
 
-@lru_cache(maxsize=16)
 def _split_header(line: str, delimiter: str, width: int) -> list[str]:
     line = line.replace("#", " ")
     ways = (
@@ -219,10 +257,12 @@ def _are_units(cells: list[str]) -> bool:
 
 @lru_cache(maxsize=16)
 def _name_columns(
-    headings: tuple[str, ...], labels: tuple[str, ...], width: int
+    above: tuple[str, ...], delimiter: str, width: int, n_filled: int
 ) -> tuple[list[str], dict[str, str]]:
+    """Return names and units, up to the last column that has a heading or a value."""
+    headings, labels = _find_header(above, delimiter, width)
     units: dict[str, str] = {}
-    for i in range(width):
+    for i in range(max(n_filled, _count_filled(headings))):
         name, unit = split_unit(headings[i]) if i < len(headings) else ("", "")
         name = name or str(i + 1)
         while name in units:
@@ -231,10 +271,13 @@ def _name_columns(
     return list(units), {name: unit for name, unit in units.items() if unit}
 
 
-def _find_point(sample: list[list[str]], delimiter: str) -> str:
+def _has_point(cells: Iterable[str]) -> bool:
+    return any("." in cell and _is_number(cell) for cell in cells)
+
+
+def _find_point(first: list[str], last: list[str], delimiter: str) -> str:
     """Return "," only where commas cannot be grouping thousands."""
-    cells = list(chain.from_iterable(sample))
-    if any("." in cell and _is_number(cell) for cell in cells):
+    if _has_point(cells := [*first, *(cell for line in last for cell in _split(line, delimiter))]):
         return "."
     commas = [cell for cell in cells if "," in cell and _is_number(cell)]
     return "," if delimiter == ";" or not all(map(_THOUSANDS.fullmatch, commas)) else "."

@@ -1,6 +1,6 @@
-"""Kernels that read long lists of numbers: the arrays in Gaia's cells, and FERRE's rows.
+"""Kernels for what pyarrow cannot read: the lists in Gaia's cells, FERRE's rows, runs of blanks.
 
-No library reads them at the speed of decompression. `text` is a read-only array of bytes.
+`text` is a read-only array of bytes.
 """
 
 from typing import Any
@@ -12,7 +12,7 @@ from fauve.kernels.jit import Array, ordered_step, step
 # NumPy integers, because numba compiles a step anew for each Python integer that it is given.
 _START: Any = np.int64(0)
 _index: Any = np.int64
-_TAB, _NEWLINE, _RETURN, _SPACE, _COMMA, _POINT = b"\t\n\r ,."
+_TAB, _NEWLINE, _RETURN, _SPACE, _COMMA, _POINT, _QUOTE = b'\t\n\r ,."'
 _PLUS, _MINUS, _ZERO, _NINE = b"+-09"
 _D, _E, _LOWER_CASE = ord("d"), ord("e"), 32
 _OPENING, _CLOSING = tuple(b"[({"), tuple(b"])}")
@@ -36,6 +36,43 @@ def _skip_blanks(text: Array, at: int) -> int:
     while at < len(text) and (text[at] == _SPACE or text[at] == _TAB):
         at += 1
     return at
+
+
+def single_blanks(text: bytes) -> bytes:
+    """Leave one space between cells, and none at the ends of lines."""
+    if not text or not _has_spare_blanks(values := np.frombuffer(text, np.uint8)):
+        return text
+    squeezed = np.empty(len(text), np.uint8)
+    return squeezed[: _squeeze(values, squeezed)].tobytes()
+
+
+@step
+def _has_spare_blanks(text: Array) -> bool:
+    """Without a branch the loop is vectorised, and takes a tenth of the time of `_squeeze`."""
+    found, following = text[0] == _SPACE or text[-1] in (_SPACE, _TAB), text[1:]
+    for i in range(len(following)):
+        found |= (max(text[i], following[i]) == np.uint8(_SPACE)) | (text[i] == np.uint8(_TAB))
+    return found
+
+
+@step
+def _squeeze(text: Array, squeezed: Array) -> int:
+    size, in_cell, after_space, quoted = np.uint64(0), False, False, False
+    for i in range(len(text)):
+        byte = text[i]
+        if byte > _QUOTE:
+            squeezed[size], in_cell, after_space = byte, True, False
+        elif byte in (_SPACE, _TAB) and not quoted:
+            if not in_cell:
+                continue
+            squeezed[size], in_cell, after_space = _SPACE, False, True
+        else:
+            in_cell = byte not in (_NEWLINE, _RETURN)
+            size -= np.uint64(after_space and not in_cell)
+            quoted = in_cell and quoted != (byte == _QUOTE)
+            squeezed[size], after_space = byte, False
+        size += np.uint64(1)
+    return _index(size) - after_space
 
 
 @ordered_step

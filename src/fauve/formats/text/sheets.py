@@ -6,15 +6,17 @@ import re
 from collections.abc import Iterator
 from functools import partial
 from itertools import chain
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
 from fauve.errors import FauveError
 from fauve.formats.lazy import Lazy
 from fauve.formats.sheet import Sheet, as_text
-from fauve.formats.text.cells import LONGEST_LINE, MOST_BYTES, Block, Cells
-from fauve.formats.text.dialect import ECSV, Dialect, find_dialect
+from fauve.formats.text.dialect import ECSV, LONGEST_LINE, MOST_BYTES, Dialect, find_dialect
+
+if TYPE_CHECKING:
+    from fauve.formats.text.cells import Block
 
 BLOCK = 1 << 23
 """Bytes read at a time."""
@@ -114,6 +116,8 @@ class TextSheet(Sheet):
     def __init__(
         self, blocks: list[Block], dialect: Dialect, lists: dict[bytes, memoryview]
     ) -> None:
+        from fauve.formats.text.cells import Cells  # Only text has to wait for pyarrow.
+
         self._blocks, self._dialect = blocks, dialect
         self._cells = cells = Cells(blocks, dialect)
         shape = (len(cells),)
@@ -123,8 +127,11 @@ class TextSheet(Sheet):
 
     def without_totals(self) -> Sheet:
         line, text = self._blocks[-1]
-        *_, before, last = b"", b"", *text[-4096:].rstrip(b" \t\r\n,;").splitlines()
-        if self._dialect.arrays or not _TOTALS.match(last) or _TOTALS.match(before):
+        end = text[-4096:].rstrip(b" \t\r\n,;").replace(b"\r", b"\n")
+        above, _, last = end.rpartition(b"\n")
+        if self._dialect.arrays or not _TOTALS.match(last):
+            return self
+        if _TOTALS.match(above.removesuffix(b"\n").rpartition(b"\n")[2]):
             return self
         return TextSheet([*self._blocks[:-1], (line, text[: text.rfind(last)])], self._dialect, {})
 
