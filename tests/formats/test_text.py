@@ -94,6 +94,17 @@ def test_a_compressed_table_is_known_by_its_content(packer, tmp_path, star, hold
     holds(read_spectra(tmp_path / "star"), star)
 
 
+def test_every_member_of_a_gzip_is_read_and_damage_is_found(tmp_path, star, holds, refused):
+    text = table(star).encode()
+    halves = text[: len(text) // 2], text[len(text) // 2 :]
+    (path := tmp_path / "star").write_bytes(b"".join(map(gzip.compress, halves)))
+    holds(read_spectra(path), star)
+    whole = gzip.compress(text)
+    for damaged in (whole[:-20], whole[:-8] + bytes(4) + whole[-4:]):
+        path.write_bytes(damaged)
+        refused(path, "damaged or cut short")
+
+
 def test_the_medium_is_never_guessed_but_is_taken_where_stated(star, read):
     assert read(table(star)).medium is None
     assert read(table(star, header="wave_vac,flux,error")).medium == "vacuum"

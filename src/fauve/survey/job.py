@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
@@ -104,9 +105,10 @@ class Job:
                 failures.append(FileError(path, getattr(error, "cause", str(error))))
 
     def _read(self, path: str, start: int, stop: int | None) -> Iterator[Spectra]:
-        file = self.folder / path
+        file = os.path.join(self.folder, path)  # noqa: PTH118
         for chunk in iter_spectra(file, self.reading, start=start, stop=stop, joining=self.join):
-            chunk.columns["file"] = np.broadcast_to(path, len(chunk))  # type: ignore[index]
+            names = np.broadcast_to(path, len(chunk)) if len(chunk) > 1 else np.array([path])
+            chunk.columns["file"] = names  # type: ignore[index]
             fill_unstated(chunk, self.fitter.grid)  # What it refuses is this one file's fault.
             yield chunk
 

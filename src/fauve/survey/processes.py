@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 # Unlike the standard pool, loky neither forks a process that has threads nor reruns a script.
 from loky import ProcessPoolExecutor
@@ -30,12 +30,12 @@ _job: Job
 
 
 @contextmanager
-def in_processes(job: Job, count: int) -> Iterator[Callable[[Order], Any]]:
-    """Yield a function that submits an order. The job's threads are shared among the processes."""
-    sent = pickle.dumps(job.with_threads(job.fitter.threads // count))
+def in_processes(job: Job, count: int) -> Iterator[Callable[[Order], list[Part]]]:
+    """Yield a function that has one of the processes carry out an order, and waits for it."""
+    sent = pickle.dumps(job)
     pool = ProcessPoolExecutor(count, initializer=_start, initargs=(sent, os.getpid()))
     try:
-        yield lambda order: pool.submit(_work, order)
+        yield lambda order: pool.submit(_work, order).result()
     except BrokenExecutor:
         raise FauveError(
             "a worker was killed, perhaps for lack of memory; run again, with fewer --threads"

@@ -106,7 +106,7 @@ def _local_workers(
     n_files = len({path for task in tasks for path in task.paths})
     n_processes = min(job.fitter.threads, n_files // FILES_PER_PROCESS)
     if n_processes > 1:
-        return _processes(job, n_processes)
+        return _processes(job.with_threads(job.fitter.threads // n_processes), n_processes)
     total = sum(task.size for task in tasks)
     n_at_once = 1 if total < _SMALL_FILE * n_files else job.fitter.threads
     return _threads(job, n_at_once, total, events)
@@ -145,7 +145,30 @@ def _threads(job: Job, n_at_once: int, total: int, events: Events) -> Iterator[W
 
 @contextmanager
 def _processes(job: Job, count: int) -> Iterator[Workers]:
+    """This process is one of the `count`: it starts at once, and needs the grid later anyway."""
     from fauve.survey.processes import in_processes
 
-    with in_processes(job, count) as submit:
-        yield Workers(submit, lambda: count)
+    stopping = threading.Event()
+    free: SimpleQueue[Callable[[Order], list[Part]]] = SimpleQueue()
+
+    def check(n_rows: int) -> None:
+        if stopping.is_set():
+            raise CancelledError
+
+    def work(order: Order) -> list[Part]:
+        worker = free.get()
+        try:
+            return worker(order)
+        finally:
+            free.put(worker)
+
+    # Each of the others has a second order waiting, so that it never waits for this one.
+    pool = ThreadPoolExecutor(2 * count - 1, thread_name_prefix="fauve-task")
+    with pool, in_processes(job, count - 1) as elsewhere:
+        for worker in [lambda o: list(job.parts(o, check))] + [elsewhere] * (2 * count - 2):
+            free.put(worker)
+        try:
+            yield Workers(lambda order: pool.submit(work, order), lambda: count)
+        finally:
+            stopping.set()
+            pool.shutdown(wait=False, cancel_futures=True)
