@@ -196,13 +196,14 @@ def test_mforce_adds_to_the_model_as_ferre_does(job, kind, own_wavelengths):
     flux = models(job.truth, wavelength) + error * job.noise[:, :width]
     job.save(frd=flux + np.linspace(-0.2, 3, N)[:, None], err=NOISE * error, wav=wavelength)
     keys = {"WINTER": 2, "WFILE": "'a.wav'", "NLAMBDA": width} if own_wavelengths else {}
-    ours, theirs = job.fauve(MFORCE=kind, **keys), job.ferre(MFORCE=kind, **keys)
-    # With a median, chi-square has narrow minima far apart, and either program may miss the lowest.
-    distance = np.abs(ours["opf"] - theirs["opf"])
-    same = (distance[:, 1:3] <= 0.2 * ours["opf"][:, 3:5] + 1e-3).all(axis=1)
-    assert same.mean() >= (1 if kind == 1 else 0.8) and distance[same, 7].max() < 0.002
-    assert (width * np.abs(10 ** ours["opf"][:, 7] - 10 ** theirs["opf"][:, 7]) < 9).all()
-    ours, theirs = ({name: rows[same] for name, rows in each.items()} for each in (ours, theirs))
+    if kind == 2:
+        # Chi-square then has several minima. FERRE's is never the lower, and it keeps to ours.
+        ours, theirs = (run(MFORCE=2, **keys)["opf"] for run in (job.fauve, job.ferre))
+        assert (ours[:, 7] < theirs[:, 7] + 0.002).all()
+        job.save_points(ours[:, 1:3])
+        keys |= {"INIT": 0, "SCOPE": 0.01}
+    ours, theirs = job.agree(MFORCE=kind, **keys)
+    np.testing.assert_allclose(ours["opf"][:, 7], theirs["opf"][:, 7], atol=0.002)
     assert np.median(ours["opf"][:, 3] / theirs["opf"][:, 3]) == pytest.approx(1, abs=0.03)
     np.testing.assert_allclose(ours["mdl"], theirs["mdl"], atol=1e-3)
 

@@ -16,6 +16,11 @@ from fauve.result import Flag, Result
 # Derivatives are differences over this share of an axis, which models in float32 can resolve.
 _STEP = 1e-3
 
+# A model's median passes from pixel to pixel as its parameters change. Each change is a crease in
+# chi-square, and some stars have a lower minimum beyond one, ten errors away. Of 1,048 simulated
+# stars, one start missed it in 13, eight in 1, and this many in none.
+_MEDIAN_STARTS = 16
+
 
 class _Levelled(DataModel):
     """A grid's models, each raised or lowered to the level of its spectrum."""
@@ -63,7 +68,9 @@ def fit_levelled(fitter: Fitter, batch: Batch, fixed: dict[str, Array], median: 
         spectra = replace(spectra, flux=spectra.flux - model.data_level + mean_flux(grid))
     first = fitter.replace(continuum=0, fixed=fixed, keep_model=False).fit(spectra)
     start = np.nan_to_num(first.values[:, : len(grid.names)])
-    result = Procedure(keep_model=True).run(model, start, limits, grid.names)
+    result = Procedure(starts=_MEDIAN_STARTS if median else 1, keep_model=True).run(
+        model, start, limits, grid.names
+    )
     fitted = np.isfinite(result.chi2)
     result.flags[fitted] |= Flag.IN_HOLE * grid.layout.in_hole(result.values[fitted])
     result.flags[:] |= first.flags & Flag.TOO_FEW_PIXELS
