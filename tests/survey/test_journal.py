@@ -152,6 +152,17 @@ def test_another_run_is_never_mixed_with_old_parts(fitter, survey, unfinished):
     assert (summary.n_spectra, summary.n_resumed) == (900, 0)
 
 
+def test_another_versions_unfinished_run_outlives_overwriting(
+    fitter, survey, unfinished, monkeypatch
+):
+    theirs = {path: path.read_bytes() for path in folder_of(unfinished).iterdir()}
+    monkeypatch.setattr("fauve.survey.journal.FORMAT_VERSION", 99)
+    with pytest.raises(KeyboardInterrupt):
+        fauve.fit_survey(fitter, survey, unfinished, overwrite=True, progress=stop_after(400))
+    assert 0 < fauve.fit_survey(fitter, survey, unfinished).n_resumed < 900
+    assert {path: path.read_bytes() for path in unfinished.parent.glob(".*/*")} == theirs
+
+
 def test_an_input_that_changes_is_noticed(fitter, survey, tmp_path):
     source, output = shutil.copy(survey / "a.fits", tmp_path / "in.fits"), tmp_path / "a.fits"
     with pytest.raises(FileError, match="changed during the run"):

@@ -27,8 +27,8 @@ def test_shards_in_any_order_and_format_merge_into_the_whole(
 
 
 def test_more_shards_than_spectra_still_merge(fitter, survey, tmp_path):
-    for i in (1, 2, 3):
-        fauve.fit_survey(fitter, survey / "b0.fits", tmp_path / f"{i}.fits", shard=(i, 3))
+    for i, name in enumerate(("1.csv", "2.fits", "3.fits", "4.csv"), 1):
+        fauve.fit_survey(fitter, survey / "b0.fits", tmp_path / name, shard=(i, 4))
     fauve.merge_shards(tmp_path, tmp_path / "a.csv")
     assert fauve.read_catalog(tmp_path / "a.csv")["id"].tolist() == ["400"]
 

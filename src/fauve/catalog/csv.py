@@ -1,6 +1,7 @@
 """Catalogues as plain CSV, which has no place for comments.
 
 Units are constant columns such as `teff_unit`, and the first row's `provenance` holds the rest.
+Where there are no rows, that text ends the line of names.
 Text that a spreadsheet would take for a formula gets an apostrophe in front, which reading removes.
 """
 
@@ -8,6 +9,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from csv import reader
 from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -32,11 +34,13 @@ _ESCAPED = "formulas_escaped"
 
 
 def write(path: Path, heading: Heading, chunks: Iterable[Rows]) -> None:
-    constants = _unit_columns(heading)
+    constants, filled = _unit_columns(heading), filter(len, chunks)
+    provenance = replace(heading, meta={**heading.meta, _ESCAPED: True}).record()
+    first = list(islice(filled, 1))
 
     def widened() -> Iterator[Rows]:
-        record = [replace(heading, meta={**heading.meta, _ESCAPED: True}).record()]
-        for rows in filter(len, chunks):
+        record = [provenance]
+        for rows in chain(first, filled):
             for name, text in constants.items():
                 rows = rows.append_column(name, pa.repeat(text, len(rows)))
             cells = [pa.array(record, pa.string()), pa.nulls(len(rows) - len(record), pa.string())]
@@ -45,7 +49,7 @@ def write(path: Path, heading: Heading, chunks: Iterable[Rows]) -> None:
 
     names = [re.sub(*_ESCAPE, name) for name in (*heading.dtypes, *constants, _PROVENANCE)]
     with path.open("wb") as file:
-        write_rows(file, names, widened())
+        write_rows(file, names if first else [*names, provenance], widened())
 
 
 def _unit_columns(heading: Heading) -> dict[str, str]:
@@ -82,7 +86,8 @@ def read(path: Path) -> tuple[Heading, Iterator[Rows]]:
     start, separator = found.start(), (found[1] or found[2]).decode()
     chunks = read_rows(path, start, separator, pa.schema({_PROVENANCE: pa.string()}))
     cells = (cell for rows in chunks for cell in rows[_PROVENANCE].to_pylist())
-    heading = Heading.from_record(next(filter(None, cells), None))
+    among_names = (name for name in _names(path, start, separator)[0] if name.startswith('{"'))
+    heading = Heading.from_record(next(chain(among_names, filter(None, cells)), None))
     meta, schema = dict(heading.meta), heading.schema()
     if marks := [
         name for name, unit in _unit_columns(heading).items() if unit and name.encode() in found[0]
@@ -114,20 +119,25 @@ def _without_mark(rows: Rows) -> Rows:
     return rows.remove_column(rows.num_columns - 1)
 
 
-def read_rows(path: Path, start: int, separator: str, schema: pa.Schema) -> Iterator[Rows]:
-    """Read some columns, from a line of names at byte `start`."""
+def _names(path: Path, start: int, separator: str) -> tuple[list[str], int]:
+    """Return the cells of the line at byte `start`, and where the next begins."""
     with path.open("rb") as file:
         file.seek(start)
         line = file.readline()
     text = line.decode("utf-8-sig").strip()
     if "\r" in text:
         raise ValueError("its lines end as on an old Macintosh, where LF or CRLF is needed")
-    [names] = reader([text], delimiter=separator, skipinitialspace=True)
+    return next(reader([text], delimiter=separator, skipinitialspace=True)), start + len(line)
+
+
+def read_rows(path: Path, start: int, separator: str, schema: pa.Schema) -> Iterator[Rows]:
+    """Read some columns, from a line of names at byte `start`."""
+    names, first_row = _names(path, start, separator)
     proper = {name.lower(): name for name in schema.names}
     proper |= {spelt: name for name in schema.names for spelt in (re.sub(*_ESCAPE, name), name)}
     names = [proper.get(name) or proper.get(name.strip().lower(), name) for name in names]
     with pa.OSFile(str(path)) as file:
-        file.seek(start + len(line))
+        file.seek(first_row)
         if file.tell() == file.size():
             return
         for rows in csv.open_csv(

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, fields
+from typing import Any, Self
 
+from fauve.checks import check_count
 from fauve.correlation import check_correlation
 from fauve.errors import FauveError
 from fauve.formats.names import ROLES
@@ -46,11 +47,22 @@ class ReadOptions:
     carry: Any = ()
     exposures: bool = False
 
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> Self:
+        """Make the options from a user's keywords."""
+        known = [field.name for field in fields(cls)]
+        if unknown := options.keys() - set(known):
+            raise FauveError(
+                f"{min(unknown)!r} is not an option for reading; choose from {', '.join(known)}, "
+                "and give the settings of a fit to a Fitter"
+            )
+        return cls(**options)
+
     def __post_init__(self) -> None:
         if self.resolution is not None and self.fwhm is not None:
             raise FauveError("both resolution and fwhm were given; give one of them")
-        if self.mask_bits is not None and not 0 <= self.mask_bits < 2**64:
-            raise FauveError(f"mask_bits is {self.mask_bits}; give a sum of bits, such as 0x50ff")
+        if self.mask_bits is not None:
+            check_count("mask_bits", self.mask_bits, 0, 2**64 - 1)
         if self.barycentric is not None and not math.isfinite(self.barycentric):
             raise FauveError(f"barycentric is {self.barycentric}; give a velocity in km/s")
         if self.unit is not None and angstroms_per(str(self.unit)) is None:

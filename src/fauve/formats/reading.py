@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import cache, partial
 from os import PathLike
 from os.path import basename
@@ -40,10 +40,7 @@ def read_spectra(source: Any, *, join: bool = False, **options: Any) -> Spectra:
         **options: `medium`, `resolution`, `fwhm`, `unit`, `mask_bits`, `correlation`,
             `barycentric`, `columns`, `carry` and `exposures`, as in `ReadOptions`.
     """
-    known = [option.name for option in fields(ReadOptions)]
-    for name in options.keys() - set(known):
-        raise FauveError(f"{name!r} is not an option for reading; choose from {', '.join(known)}")
-    chosen = ReadOptions(**options)
+    chosen = ReadOptions.of(options)
     spectra = concatenate(list(_read_any(source, chosen, join)))
     return join_by_id(spectra, chosen.exposures and "mjd" in spectra.columns) if join else spectra
 

@@ -15,15 +15,48 @@ from fauve.catalog import atomic_output
 from fauve.errors import FileError
 from fauve.survey.part import SUFFIXES, Part
 from fauve.survey.sample import Sample
+from fauve.version import __version__
 
 FORMAT_VERSION = 2
 
-_MANIFEST, _LOCK = "run.json", "lock"
+_MANIFEST, _LOCK, _PARTS = "run.json", "lock", "[0-9]*.parquet"
 
 
 def folder_of(output: Path) -> Path:
-    """Return the journal's folder. It is hidden so that it is never taken for an input."""
+    """Return the journal's folder. It is hidden so that it is never taken for an input.
+
+    What another version left unfinished cannot be made again by this one, so it is never touched.
+    """
+    usual = _usual_folder(output)
+    return usual.with_name(f"{usual.name}-{__version__}") if _other_version(usual) else usual
+
+
+def _usual_folder(output: Path) -> Path:
     return output.with_name(f".{output.name}.parts")
+
+
+def _saved_run(folder: Path) -> dict[str, Any]:
+    with suppress(OSError, ValueError):
+        return json.loads((folder / _MANIFEST).read_text("utf-8"))
+    return {}
+
+
+def _other_version(folder: Path) -> str | None:
+    """Return the version that saved rows in a folder, unless it is this one."""
+    run = _saved_run(folder)
+    is_own = (run.get("format_version"), run.get("version")) == (FORMAT_VERSION, __version__)
+    return str(run.get("version")) if run and not is_own and any(folder.glob(_PARTS)) else None
+
+
+def check_version(output: Path, overwrite: bool) -> None:
+    """Refuse to start afresh, unasked, what another version has partly done."""
+    usual = _usual_folder(output)
+    if not overwrite and (version := _other_version(usual)) and not folder_of(output).exists():
+        raise FileError(
+            output,
+            f"another version of fauve ({version}) left a run of it unfinished; finish it with "
+            f"that version, or start afresh (--overwrite), which leaves its rows in {usual.name}",
+        )
 
 
 class Journal:
@@ -52,7 +85,7 @@ class Journal:
         """Take up the saved parts that follow on from one another, and delete the rest."""
         assert self.folder
         kept = {_MANIFEST, _LOCK}
-        for path in sorted(self.folder.glob("[0-9]*.parquet")):
+        for path in sorted(self.folder.glob(_PARTS)):
             part = Part.load(path)
             if part is not None and part.first == self.rows_done(part.task):
                 self.add(part)
@@ -94,12 +127,10 @@ def open_journal(output: Path, manifest: Mapping[str, Any], overwrite: bool) -> 
 
 def _start(output: Path, manifest: Mapping[str, Any], overwrite: bool) -> None:
     folder, text = folder_of(output), json.dumps(manifest)
-    earlier: dict[str, Any] = {}
-    with suppress(FileNotFoundError, ValueError):
-        earlier = json.loads((folder / _MANIFEST).read_text("utf-8"))
+    earlier = _saved_run(folder)
     if not (change := _difference(earlier, json.loads(text))):
         return
-    if earlier and not overwrite and any(folder.glob("[0-9]*.parquet")):
+    if earlier and not overwrite and any(folder.glob(_PARTS)):
         raise FileError(
             output,
             f"an unfinished run of it had {change}; run that again to finish it, or discard its "

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -23,7 +23,7 @@ from fauve.result import Flag, Result
 from fauve.survey import outputs, workers
 from fauve.survey.identity import check_unchanged, identify, list_inputs, was_just_written
 from fauve.survey.job import Job, Order, unfitted_rows
-from fauve.survey.journal import Journal, folder_of, open_journal
+from fauve.survey.journal import Journal, check_version, folder_of, open_journal
 from fauve.survey.part import Part
 from fauve.survey.plan import Task, is_small, plan
 from fauve.survey.side_file import check_side_file
@@ -89,7 +89,7 @@ def fit_survey(
         source: a file, a folder, a pattern, or a list of them.
         output: the catalogue, as .fits, .vot, .parquet, .ecsv or .csv. Without one, the rows are
             kept in memory, as the summary's `result`.
-        overwrite: replace the output, and any unfinished run of it that is not this same run.
+        overwrite: replace the output, and any other unfinished run of it by this version.
         shard: (i, n), to fit only the ith of n shares of the input, counted from 1.
         client: a Dask `Client`, or the address of a scheduler.
         progress: called with the spectra done so far, and an estimate of their total or None.
@@ -98,7 +98,7 @@ def fit_survey(
         **reading: as for `read_spectra`.
     """
     started = time.perf_counter()
-    job = Job(_check_fitter(fitter), _check_reading(reading), join)
+    job = Job(_check_fitter(fitter), ReadOptions.of(reading), join)
     if job.reading.exposures and "rv" not in job.fitter.names():
         raise FauveError("exposures are compared by their one rv; fit it, and not for each arm")
     path = None if output is None else Path(output).expanduser()
@@ -107,6 +107,7 @@ def fit_survey(
     if path:
         overwrite = overwrite or was_just_written(path, identity)
         check_catalog(path, overwrite=overwrite)
+        check_version(path, overwrite)
         if job.fitter.settings.keep_model or job.fitter.settings.keep_path:
             check_side_file(path, overwrite=overwrite)
     tasks = plan(inputs, job.reading, shard, whole=join)
@@ -155,16 +156,6 @@ def _check_fitter(fitter: Fitter | Grid | Source) -> Fitter:
     if any(map(np.ndim, [*fixed.values(), *(value for pair in pairs for value in pair)])):
         raise FauveError("a survey is fitted in chunks; give each star's values in per_star")
     return fitter
-
-
-def _check_reading(reading: Mapping[str, Any]) -> ReadOptions:
-    known = [option.name for option in fields(ReadOptions)]
-    for name in reading.keys() - set(known):
-        raise FauveError(
-            f"{name!r} is not one of the options for reading ({', '.join(known)}); give the "
-            "settings of the fit to a Fitter"
-        )
-    return ReadOptions(**reading)
 
 
 def _journal(
