@@ -13,6 +13,11 @@ ORDERS = WAVELENGTH + 10 * np.arange(2)[:, None]
 FLUX = 1 + np.random.default_rng(0).normal(0, 0.1, (2, N))
 ERROR, BAD = np.full((2, N), 0.1), np.tile(np.arange(N) == 3, (2, 1))
 AXIS = {"CRVAL1": 5000.0, "CDELT1": 0.5, "CRPIX1": 1}
+ESPRIT_MODES = {
+    "Spectroscopy, star only, R=80,000": [FLUX, ERROR],
+    "Polarimetry, R=65,000": [FLUX, FLUX - 1, FLUX - 1, FLUX - 1, ERROR],
+    "Spectroscopy, star+sky, R=65,000": [FLUX, 2 * FLUX, FLUX, ERROR, 2 * ERROR, 3 * ERROR],
+}
 
 
 def table(name="", keys=None, **columns):
@@ -56,13 +61,46 @@ def test_cfhts_labelled_rows(read):
     check(read(keys, rows), None, 2)
 
 
-def test_makee(read):
+@pytest.mark.parametrize("mode", ESPRIT_MODES)
+def test_cfhts_first_reduction_is_read_in_each_mode(mode, read):
+    rows = np.reshape([ORDERS / 10, *ESPRIT_MODES[mode]], (-1, 2 * N))
+    star = read({"INSTRUME": "ESPaDOnS", "INSTMODE": mode}, np.vstack([rows, *[2 * rows] * 3]))
+    check(star, "air", 2)
+    assert star.resolution == (80_000 if "only" in mode else 65_000)
+
+
+def test_makee_keeps_its_errors_in_another_file(read, tmp_path):
     def card(*terms):
         return "".join(f"{term:17.9E}" for term in terms)
 
     keys = {f"WV_0_0{i + 1}": card(ORDERS[i, 0] - 0.5, 0.5, 0, 0) for i in range(2)}
     keys |= {f"WV_4_0{i + 1}": card(0, 0, 0) for i in range(2)}
     check(read(keys, FLUX), None, 2, errors=False)
+    (tmp_path / "a.fits").rename(tmp_path / "Flux-012.fits")
+    fits.writeto(tmp_path / "Err-012.fits", ERROR, fits.Header(keys))
+    check(read_spectra(tmp_path), None, 2)
+
+
+@pytest.mark.parametrize(
+    ("flux", "noise", "power"),
+    [
+        ("q_f.fits", "q_e.fits", 1),
+        ("q_F.fits.gz", "q_E.fits.gz", 1),
+        ("a.spec.fits", "a.variance.fits", 2),
+    ],
+)
+def test_a_file_of_errors_goes_with_its_flux_and_another_star_does_not(
+    flux, noise, power, tmp_path
+):
+    header = fits.Header(AXIS)
+    fits.writeto(tmp_path / flux, FLUX[0], header)
+    assert "had no errors" in read_spectra(tmp_path).notes[0]
+    fits.writeto(tmp_path / noise, ERROR[0] ** power, header)
+    for source in (tmp_path, tmp_path / flux):
+        check(read_spectra(source), None)
+    for other, keys in ((FLUX[1], {}), (ERROR[0] ** power, {"OBJECT": "HD2"})):
+        fits.writeto(tmp_path / noise, other, fits.Header(AXIS | keys), overwrite=True)
+        assert len(both := read_spectra(tmp_path)) == 2 and both.error is None
 
 
 def test_a_koa_flux_table(read):
@@ -104,6 +142,30 @@ def test_stis_rejects_only_serious_flags(read):
     star = read({"INSTRUME": "STIS", "TARGNAME": "HD1"}, None, [hdu])
     check(star, "vacuum", 2, masked=True)
     assert star.ids == ["HD1"]
+
+
+def test_cos_rejects_the_pixels_that_have_no_weight(read):
+    columns = {"SEGMENT": ["FUVA", "FUVB"], "WAVELENGTH": ORDERS[::-1], "FLUX": FLUX[::-1]}
+    columns |= {"ERROR": ERROR, "ERROR_LOWER": 2 * ERROR, "VARIANCE_FLAT": ERROR, "DQ": 0 * BAD}
+    hdu = table("SCI", {"SDQFLAGS": 8346}, **columns, DQ_WGT=4.0 * ~BAD)
+    check(read({"INSTRUME": "COS"}, None, [hdu]), "vacuum", 2, masked=True)
+
+
+def test_ispecs_images_and_tables(read):
+    keys = {"CUNIT1": "NM", "CTYPE1": "AWAV", "CDELT1": 0.05, "CRVAL1": 500.0, "CRPIX1": 1}
+    sigma = fits.ImageHDU(ERROR[0], fits.Header(keys), name="SIGMA")
+    check(read(keys, FLUX[0], [sigma]), "air")
+    hdu = table(AWAV=WAVELENGTH / 10, FLUX=FLUX[0], SIGMA=ERROR[0])
+    hdu.header["TUNIT1"] = "NM"
+    check(read({"ORIGIN": "iSpec"}, None, [hdu]), "air")
+
+
+def test_gaia_esos_final_spectrum_is_told_from_its_normalised_one(read):
+    arrays = {"final_ivar": ERROR[0] ** -2, "normalised_spectrum": FLUX[1]}
+    arrays |= {"normalised_ivar": ERROR[0], "subtracted_sky": FLUX[1], "CCF": np.ones(7)}
+    hdus = [fits.ImageHDU(a, fits.Header(AXIS), name=name) for name, a in arrays.items()]
+    keys = AXIS | {"EXTNAME": "final_spectrum", "CTYPE1": "AWAV"}
+    check(read(keys, FLUX[0], [*hdus, table("Fibinfo", CNAME=["x"], SNR=[9.0])]), "air")
 
 
 def test_igrins(read):
@@ -151,12 +213,16 @@ def test_bess_gives_its_resolution_and_the_correction_that_it_still_wants(read):
     assert (star.medium, star.resolution, star.barycentric) == ("air", 9000, -12.5)
 
 
-def test_sdss_v_finds_its_catalogue_number_in_the_second_table(read):
+def test_sdss_v_finds_its_catalogue_number_in_the_second_table_or_the_name(read, tmp_path):
     columns = {"FLUX": FLUX[0], "LOGLAM": np.log10(WAVELENGTH), "IVAR": ERROR[0] ** -2}
     hdus = [table(**columns, AND_MASK=BAD[0] << 24), table(CATALOGID=[27021598108289694])]
     star = read({"PLATEID": "", "FIELDID": "112360", "MJD": 60000}, None, hdus)
     check(star, "vacuum", masked=True)
     assert star.ids == ["112360-60000-27021598108289694"]
+    keys = {"FIELDID": "112360", "MJD": 60000, "PLUG_RA": 148.9658142, "PLUG_DEC": 1.5188367}
+    assert read(keys, None, hdus[:1]).ids == ["112360-60000-J148.96581+1.51884"]
+    named = (tmp_path / "a.fits").rename(tmp_path / "spec-112360-60000-4375924756.fits")
+    assert read_spectra(named).ids == ["112360-60000-4375924756"]
 
 
 def test_mwm_gives_each_visit_of_each_spectrograph(read):
@@ -169,8 +235,8 @@ def test_mwm_gives_each_visit_of_each_spectrograph(read):
     assert visits.resolution[:, 0].tolist() == [2000, 2000, 22500, 22500]
 
 
-def test_libre_esprits_orders_with_and_without_polarimetry(tmp_path):
-    for columns in ([FLUX, ERROR], [FLUX, FLUX - 1, FLUX - 1, FLUX - 1, ERROR]):
+def test_libre_esprits_orders_in_each_mode(tmp_path):
+    for columns in ESPRIT_MODES.values():
         rows = np.reshape([ORDERS / 10, *columns], (len(columns) + 1, -1)).T
         header = f"***Reduced spectrum of 'HD 1'\n {2 * N} {len(columns)}"
         np.savetxt(tmp_path / "a.s", rows, header=header, comments="")

@@ -44,7 +44,7 @@ FILE_COLUMNS = ("file", "filename", "file_name", "path")
 
 _BRACKETED = re.compile(r"(.*?\S)\s*[(\[](.*)[)\]]")
 _ANY_FLUX = re.compile("flux|data|spectrum|spec|sci")
-_MEDIA = {"air": "air", "vac": "vacuum", "vacuum": "vacuum"}
+_MEDIA = {"air": "air", "vac": "vacuum", "vacuum": "vacuum", "awav": "air"}
 
 
 def split_unit(heading: str) -> tuple[str, str]:

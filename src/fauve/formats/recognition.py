@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from fauve.formats import advice, columns, rows
+from fauve.formats.companions import companion
 from fauve.formats.containers import Part
 from fauve.formats.contents import Contents, join_as_arms
 from fauve.formats.failures import NoSpectrum, Unclear
@@ -85,6 +86,8 @@ def _candidates(
 ) -> Iterator[tuple[Sheet, Layout, ReadOptions]]:
     """Yield images of a known layout, then tables that may be spectra, then other images."""
     images = [(sheet, layout_of(sheet), options) for sheet in image_sheets(hdus)]
+    if images and (beside := companion(hdus[0].source, images[0][0].hdu)):
+        images[0][0].columns.setdefault(beside.role, beside.values)
     is_known = bool(images) and images[0][1] is not UNKNOWN
     yield from images if is_known else ()
     # Of a table's address, such as "hdu2.flux", the first part picks the table.

@@ -8,6 +8,7 @@ from os import PathLike
 from pathlib import Path
 
 from fauve.errors import FauveError, FileError
+from fauve.formats.companions import without_companions
 from fauve.formats.containers import may_hold_data
 
 Source = str | PathLike[str]
@@ -17,7 +18,8 @@ def list_files(sources: Source | Iterable[Source]) -> list[Path]:
     """Return files in the order given, with each folder's or pattern's sorted by path.
 
     Folders are searched to any depth and through links, without their hidden files, notes and
-    figures. A file that is reached twice is listed once, under the first of its names.
+    figures. A file that is reached twice is listed once, under the first of its names. One that
+    holds only the errors of another is not listed beside it.
     """
     given = [sources] if isinstance(sources, str | PathLike) else list(sources)
     if not given:
@@ -31,7 +33,7 @@ def list_files(sources: Source | Iterable[Source]) -> list[Path]:
             files.setdefault((real_folder(folder), name), file)
     if not files:
         raise FileError(given[0], "this holds only links that lead to themselves; check the path")
-    return list(files.values())
+    return without_companions(list(files.values()))
 
 
 def _expand(path: Path) -> list[Path]:

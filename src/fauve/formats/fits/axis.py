@@ -39,7 +39,11 @@ def wavelength_axis(header: Header, n_pixels: int, unit: str | None) -> NDArray[
     # The standard's reference pixel is 0 unless given. IRAF's older W0 is at the first.
     reference = float(header.get("CRPIX1", 0 if "CRVAL1" in header else 1))
     offsets = float(step) * (np.arange(1, n_pixels + 1) - reference)
-    logarithmic = "LOG" in kind or header.text("DC-FLAG") in ("1", "1.0", "TRUE")
+    logarithmic = "LOG" in kind + header.text("WFITTYPE") or header.text("DC-FLAG") in (
+        "1",
+        "1.0",
+        "TRUE",
+    )
     with np.errstate(over="ignore"):
         # The standard's form gives the wavelength itself, although some files give its logarithm.
         in_angstrom = angstroms_per(unit or "A") == 1

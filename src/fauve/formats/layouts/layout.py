@@ -49,7 +49,7 @@ class Layout:
     tables: Literal["first", "each", "arms"] = "first"
     unit: str | None = None
     medium: str | None = None
-    frame: Literal["BARYCENT", "TOPOCENT", "SOURCE"] | None = None
+    frame: Literal["BARYCENT", "HELIOCEN", "TOPOCENT", "SOURCE"] | None = None
     resolution: float | tuple[str, Mapping[str, float]] | None = None
     mask_bits: int | None = None
     id_keys: tuple[str, ...] = ()

@@ -1,6 +1,7 @@
 """The files of reduction pipelines, other than ESO's."""
 
 import re
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
@@ -13,6 +14,14 @@ from fauve.formats.layouts.layout import Layout
 from fauve.formats.sheet import Sheet, as_number
 
 _PYPEIT_OBJECT = re.compile(r"(SPAT|OBJ)\d+(-SLIT\d+)?(-(DET|MSC)\d+)?")
+# The place of the errors, by the number of columns: a star alone; with a Stokes parameter and one
+# or two checks of it; with its sum with the sky, the sky, and the errors of all three.
+_ESPRIT_ERRORS = {3: 3, 5: 5, 6: 6, 7: 5}
+_ESPADONS_MODES = {
+    "POLARIMETRY, R=65,000": 65_000,
+    "SPECTROSCOPY, STAR+SKY, R=65,000": 65_000,
+    "SPECTROSCOPY, STAR ONLY, R=80,000": 80_000,
+}
 _MAKEE_FIELD = re.compile(".{1,17}")
 
 
@@ -92,16 +101,35 @@ _HUBBLE = Layout(
     columns={"id": "file"},
     tables="each",
     medium="vacuum",
+    frame="HELIOCEN",
     finish=_serious_flags,
 )
 _ESPRIT = Layout(
     "Libre-ESpRIT",
     keys={"TITLE": r"\*\*\*REDUCED SPECTRUM"},
-    # With polarimetry, the third to fifth columns are a Stokes parameter and two checks.
-    columns={"wavelength": "1", "flux": "2", "error": "6 5 3", "id": "file"},
     unit="nm",
     medium="air",
+    frame="HELIOCEN",
 )
+# Of its four reductions, the first is normalised and has its wavelengths set by telluric lines.
+_UPENA = replace(
+    _ESPRIT,
+    name="CFHT Upena",
+    keys={"INSTRUME": "ESPADONS"},
+    resolution=("INSTMODE", _ESPADONS_MODES),
+)
+
+
+def _esprit(layout: Layout, address: str, count: Callable[[Sheet], float]) -> Iterator[Layout]:
+    """Yield the layout for each of the modes, which the `count` of their columns tells apart."""
+    for size, error in _ESPRIT_ERRORS.items():
+        places = {"wavelength": 1, "flux": 2, "error": error}
+        yield replace(
+            layout,
+            when=lambda sheet, size=size: count(sheet) == size,  # type: ignore[misc]
+            columns={role: f"{address}{place}" for role, place in places.items()} | {"id": "file"},
+        )
+
 
 LAYOUTS = [
     replace(_POPLER, keys={"UP_WLSRT": ""}, medium="vacuum", frame="BARYCENT"),
@@ -149,7 +177,13 @@ LAYOUTS = [
         id_keys=_PYPEIT.id_keys,
     ),
     _HUBBLE,
-    replace(_HUBBLE, name="COS x1d", instrument="COS", keys={"INSTRUME": "COS$"}),
+    replace(
+        _HUBBLE,
+        name="COS x1d",
+        instrument="COS",
+        keys={"INSTRUME": "COS$"},
+        columns={"id": "file", "good": "dq_wgt"},
+    ),
     Layout(
         "IGRINS PLP",
         "IGRINS",
@@ -164,5 +198,6 @@ LAYOUTS = [
         resolution=45_000,
     ),
     Layout("BeSS", keys={"BSS_VHEL": ""}, medium="air", id_keys=("OBJNAME",), finish=_bess_facts),
-    _ESPRIT,
+    *_esprit(_ESPRIT, "", lambda sheet: len(sheet.columns)),
+    *_esprit(_UPENA, "image:", lambda sheet: sum(sheet.shape("image")[:-1]) / 4),
 ]

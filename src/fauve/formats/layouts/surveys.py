@@ -73,10 +73,14 @@ def _sdss_fibres(contents: Contents, sheet: Sheet) -> None:
     # SDSS-V has no fixed fibres, and keeps the star's number in the table that follows.
     star = sheet.fact("FIBERID") or sheet.look_up("catalogid", 1)
     star = as_text(star[:])[0] if hasattr(star, "shape") else star
-    contents.ids = f"{plate:0>4}-{day}-{star:0>4}" if star else None
     # RA and DEC are those of the plate's centre.
     contents.ra = as_number(sheet.fact("PLUG_RA") or sheet.fact("RAOBJ")) or np.nan
     contents.dec = as_number(sheet.fact("PLUG_DEC") or sheet.fact("DECOBJ")) or np.nan
+    if not star and (named := re.search(r"spec-\d+-\d+-(\d+)\.fits", sheet.source)):
+        star = named[1]
+    if not star and np.isfinite(contents.ra + contents.dec):
+        star = f"J{contents.ra:.5f}{contents.dec:+.5f}"
+    contents.ids = f"{plate:0>4}-{day}-{star:0>4}" if star else None
 
 
 def _on_apogee_axis(sheet: Sheet) -> bool:
