@@ -233,6 +233,14 @@ def test_a_position_is_each_stars_own_whether_or_not_the_ends_of_the_table_agree
         assert read(text).columns["ra"].tolist() == ra
 
 
+def test_a_position_that_is_not_in_degrees_is_not_dropped_unsaid(read):
+    rows = [
+        f"{i},{ra},{wave},1,1\n" for i, ra in enumerate(["1.5", "12h30", ""]) for wave in (5e3, 6e3)
+    ]
+    notes = read("id,ra,wave,flux,err\n" + "".join(rows)).notes.tolist()
+    assert notes == ["", "had ra in some form other than degrees, so it is left empty", ""]
+
+
 def test_words_for_no_value_are_nan():
     words = ["", "NaN", "-nan", "null", "N/A", "--", "INDEF", "-inf"]
     found = sheet("a,b\n1,2\n" + "".join(f"1,{word}\n" for word in words)).numbers("b")

@@ -12,7 +12,7 @@ from fauve.errors import FauveError
 from fauve.formats.lazy import side_by_side
 from fauve.formats.names import NOISE
 from fauve.formats.options import ReadOptions
-from fauve.formats.sheet import Sheet, as_ids, as_values, floats_or_nan
+from fauve.formats.sheet import Sheet, as_ids, as_text, as_values, floats_or_nan
 from fauve.formats.units import to_angstrom
 from fauve.spectra import Spectra
 from fauve.spectra.spectra import AT_REST, PIXEL_FIELDS
@@ -153,25 +153,41 @@ class Contents:
         )
         # What fauve wrote itself is read back as it was.
         padding = {} if "fauvever" in self.sheet.meta else _padding_masked(spectra)
-        notes = self._notes(spectra)
+        notes = self._notes(spectra, rows)
         return spectra.changed(notes=notes, **padding) if padding or notes is not None else spectra
 
-    def _notes(self, spectra: Spectra) -> Any:
+    def _notes(self, spectra: Spectra, rows: slice) -> Any:
         """Return what the user should hear of each spectrum, or None."""
         notes = []
         if self.error is None:
             notes.append(f"had no errors, so the noise was estimated from the fit{self._unused()}")
         if self.frame == "SOURCE" or spectra.barycentric is None:
             notes += filter(None, [_FRAME_NOTES.get(self.frame or "")])
-        is_masked = spectra.mask is not None and _nearly_all(spectra.mask)
-        if is_masked is False:
-            return np.array(["\n".join(notes)], object).repeat(len(spectra)) if notes else None
-        masked = (
-            "had a mask that rejects every pixel, or nearly; if it marks the good ones give "
-            f"--column good={self.origin.get('mask', 'NAME')}, or choose its bits with --mask-bits"
-        )
-        both = np.array(["\n".join(notes), "\n".join([*notes, masked])], object)
-        return both[np.broadcast_to(is_masked, len(spectra)).astype(int)]
+        own = self._lost_positions(spectra, rows)
+        if spectra.mask is not None and np.count_nonzero(masked := _nearly_all(spectra.mask)):
+            note = (
+                "had a mask that rejects every pixel, or nearly; if it marks the good ones give "
+                f"--column good={self.origin.get('mask', 'NAME')}, or choose its bits with "
+                "--mask-bits"
+            )
+            own[note] = np.broadcast_to(masked, len(spectra))
+        if not notes and not own:
+            return None
+        said = np.array(["\n".join(notes)], object).repeat(len(spectra))
+        for note, whose in own.items():
+            said[whose] = [f"{text}\n{note}".lstrip() for text in said[whose]]
+        return said
+
+    def _lost_positions(self, spectra: Spectra, rows: slice) -> dict[str, Any]:
+        """Return a note on each coordinate that was not a number, with whose it was."""
+        lost = {}
+        for name, given in (("ra", self.ra), ("dec", self.dec)):
+            if getattr(given, "ndim", 0) and np.count_nonzero(
+                empty := np.isnan(spectra.columns[name])
+            ):
+                whose = empty & ~np.isin(as_text(given[rows]), ("", "nan"))
+                lost[f"had {name} in some form other than degrees, so it is left empty"] = whose
+        return lost
 
     def _unused(self) -> str:
         if self.void:
