@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 from zipfile import ZipFile
 
-from isal import igzip, igzip_lib
+from isal import igzip
 
 from fauve.errors import FauveError
 from fauve.formats.ferre.objects import frd_sheets
@@ -45,6 +45,8 @@ _SIGNATURE = re.compile(b"|".join(map(re.escape, _SIGNATURES)))
 _IN_MEMORY = 64 << 20
 # Up to this size, one read costs less than the several that a file's parts would take.
 _READ_AT_ONCE = 512 << 10
+# One call is a third faster than a stream, and deflate cannot expand this beyond 135 MB.
+_UNPACKED_AT_ONCE = 128 << 10
 # Measurements shrink about threefold, and files that are mostly empty by some tens.
 _BEST_RATIO = 200
 _MOST_WRAPPINGS = 3
@@ -85,7 +87,9 @@ def _parts(file: IO[bytes], name: str, depth: int, disk: IO[bytes]) -> Iterator[
     kind = kind_of(file)
     if depth > _MOST_WRAPPINGS:
         raise FauveError("this holds archives inside archives; unpack it first")
-    if kind == "gzip" and not depth and (whole := _unpacked_at_once(file)):
+    packed = file.getvalue() if isinstance(file, io.BytesIO) and not depth else b""
+    if kind == "gzip" and 0 < len(packed) < _UNPACKED_AT_ONCE:
+        _check_ratio(len(whole := igzip.decompress(packed)), len(packed))
         yield from _parts(io.BytesIO(whole), name, depth + 1, disk)
     elif kind in ("gzip", "bz2", "lzma"):
         unpacked: Any = _Unpacking(
@@ -103,15 +107,6 @@ def _parts(file: IO[bytes], name: str, depth: int, disk: IO[bytes]) -> Iterator[
                 yield from _members(plain, name, depth, disk)
             else:
                 yield from ((name, part) for part in _binary_parts(plain, name, kind, depth))
-
-
-def _unpacked_at_once(file: IO[bytes]) -> bytes | None:
-    """Unpack a small gzip of one member, whose end gives its size, in half the time of a stream."""
-    if not isinstance(file, io.BytesIO):
-        return None
-    packed, unpacker = file.getvalue(), igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP)
-    whole = unpacker.decompress(packed, min(int.from_bytes(packed[-4:], "little"), _IN_MEMORY) + 1)
-    return whole if unpacker.eof and not unpacker.unused_data else None
 
 
 def _binary_parts(file: IO[bytes], name: str, kind: str, depth: int) -> Iterator[Part]:

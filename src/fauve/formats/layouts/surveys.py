@@ -127,8 +127,9 @@ def _galah_width(sheet: Sheet) -> Any:
 
 def _galah_star(contents: Contents, sheet: Sheet) -> None:
     # DR4 gives the sobject_id only in the file's name, where the camera's number follows it.
+    # Its OBJECT is then the field.
     names = f"{sheet.fact('OBJECT')} {PurePath(sheet.source).name}"
-    contents.ids = found[1] if (found := re.search(r"\b(\d{15})[1-4]?\b", names)) else contents.ids
+    contents.ids = found[1] if (found := re.search(r"\b(\d{15})[1-4]?\b", names)) else None
     if ra := as_number(sheet.fact("RA_ICRS")):
         contents.ra, contents.dec = ra, as_number(sheet.fact("DEC_ICRS"))
 
