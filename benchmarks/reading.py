@@ -53,26 +53,39 @@ def bulk(folder):
     show("  speed relative to gzip -dc", f"{peer / ours:.2f}", ">= 0.5")
 
 
-def one_star_files(folder, n_files=10_000):
+def samples(folder):
+    """Return some different files of each kind, so that nothing is gained by meeting one again."""
     from astropy.table import Table
 
-    star = DATA / "spectra" / "gaia_rvs" / "Kepler-93.csv"
-    table = Table.read(star)["wavelength", "flux", "flux_error"]
-    table.meta["SOURCEID"] = read_spectra(star).ids[0]
-    table.write(folder / "star.fits")
-    kinds = {
-        "Gaia CSV": star,
-        "Gaia FITS table": folder / "star.fits",
-        "LAMOST FITS image": list_files(DATA / "spectra" / "lamost")[0],
-    }
+    kinds = {"Gaia CSV": list_files(DATA / "spectra" / "gaia_rvs")}
+    for i, star in enumerate(kinds["Gaia CSV"]):
+        table = Table.read(star)["wavelength", "flux", "flux_error"].filled(1)
+        table.meta["SOURCEID"] = read_spectra(star).ids[0]
+        table.write(path := folder / f"{i}.fits")
+        kinds.setdefault("Gaia FITS table", []).append(path)
+        for kind, form in (
+            ("text parted by a blank", "%.7g"),
+            ("text in aligned columns", "%12.5f"),
+        ):
+            np.savetxt(path := folder / f"{i} {kind}", table, form, header="wavelength flux error")
+            kinds.setdefault(kind, []).append(path)
+    kinds["LAMOST FITS image"] = list_files(DATA / "spectra" / "lamost")
+    kinds["LAMOST gzipped FITS table"] = list_files(DATA / "spectra" / "lamost_dr10_files")
+    return kinds
+
+
+def one_star_files(folder, n_files=10_000):
     with ProcessPoolExecutor(2, get_context("spawn")) as pool:
-        for kind, source in kinds.items():
+        for kind, sources in samples(folder).items():
             (stars := folder / kind).mkdir()
-            first = shutil.copy(source, stars / "0")
-            for number in range(1, n_files):
-                os.link(first, stars / str(number))
-            alone = seconds(lambda first=first: count([first] * 300)) / 300
-            list(pool.map(count, [[first] * 300] * 2))
+            for number in range(n_files):
+                if number < len(sources):
+                    shutil.copy(sources[number], stars / str(number))
+                else:
+                    os.link(stars / str(number % len(sources)), stars / str(number))
+            some = [stars / str(number) for number in range(300)]
+            alone = seconds(lambda some=some: count(some)) / len(some)
+            list(pool.map(count, [some] * 2))
             start = time.perf_counter()
             files = list_files(stars)
             total = sum(pool.map(count, [files[i : i + 250] for i in range(0, n_files, 250)]))

@@ -1,6 +1,6 @@
 """Whole surveys through the command: speed against memory, peak memory, small files, and Dask.
 
-    python -m benchmarks.survey [large] [small] [dask] [--rows N]
+    python -m benchmarks.survey [large] [small] [lamost] [dask] [--rows N]
 
 `large` needs 8 GB of temporary space for a million rows, and takes a few minutes. Its files are
 read from the page cache. Each run is a process of its own, and its start-up is counted.
@@ -8,6 +8,7 @@ read from the page cache. Each run is a process of its own, and its start-up is 
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -142,6 +143,22 @@ def small(folder, n, grid):
         show(what, f"{30_000 / wall:,.0f} /s on {cpu / wall:.1f} cores")
 
 
+def lamost(folder, n, grid):
+    """Time the default fit of the archive's gzipped files, and what it spends outside the fit."""
+    sources = [shutil.copy(path, folder) for path in (DATA / "spectra/lamost_dr10_files").iterdir()]
+    (files := folder / "files").mkdir()
+    for i in range(BLOCK):
+        os.link(sources[i % len(sources)], files / f"{i:05d}.fits.gz")
+    wall, cpu, _ = fit(files)
+    what = f"{BLOCK:,} gzipped LAMOST files, default fit"
+    show(what, f"{BLOCK / wall:,.0f} /s on {cpu / wall:.1f} cores", ">= 1,000 on 2")
+    fitter, some = fauve.Fitter(threads=1), sorted(files.iterdir())[:1000]
+    spectra, output = fauve.read_spectra(some), folder / "some.fits"
+    whole = seconds(lambda: fauve.fit_survey(fitter, some, output, overwrite=True))
+    alone = seconds(lambda: fitter.fit(spectra))
+    show("    CPU ms a file in the fit, and outside it", f"{alone:.2f}, {whole - alone:.2f}")
+
+
 @contextmanager
 def loopback_cluster(folder, n_workers):
     """Start Dask's own commands on 127.0.0.1. Yield a client, and the workers' processes."""
@@ -182,7 +199,7 @@ def dask(folder, n, grid):
 
 
 def main():
-    sections = {"large": large, "small": small, "dask": dask}
+    sections = {"large": large, "small": small, "lamost": lamost, "dask": dask}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}")
     parser.add_argument("--rows", type=int, default=1_000_000)

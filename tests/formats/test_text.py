@@ -43,6 +43,8 @@ AS_SAVED = {
     "tabs and decimal commas": lambda s: table(s, "\t").replace(".", ","),
     "blanks and decimal commas": lambda s: table(s, " ").replace(".", ","),
     "windows": lambda s: "\ufeff" + table(s, end="\r\n"),
+    "no end to the last line": lambda s: table(s).rstrip(),
+    "blanks and no end to the last line": lambda s: table(s, " ").rstrip(),
     "old mac": lambda s: table(s, end="\r"),
     "no header": lambda s: table(s, " ", ""),
     "no header but a mark": lambda s: "\ufeff" + table(s, ",", ""),

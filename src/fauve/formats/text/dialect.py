@@ -233,6 +233,7 @@ def _find_header(above: Sequence[str], delimiter: str, width: int) -> tuple[list
     return [], labels
 
 
+@lru_cache(maxsize=16)
 def _split_header(line: str, delimiter: str, width: int) -> list[str]:
     line = line.replace("#", " ")
     ways = (
