@@ -153,6 +153,12 @@ def test_a_unit_in_windows_own_encoding_does_no_harm(unit, size, star, tmp_path,
     holds(read_spectra(tmp_path / "a.csv"), star)
 
 
+@pytest.mark.parametrize("way", ["tabs", "empty rows and comments", "remarks", "totals"])
+def test_a_table_may_span_blocks_that_differ_in_form(way, star, read, holds, monkeypatch):
+    monkeypatch.setattr(sheets.whole_lines, "__defaults__", (300,))
+    holds(read(AS_SAVED[way](star).replace("8467.0", "+8.467D3")), star)
+
+
 def test_arrays_may_be_wrapped_over_lines_and_blocks(tmp_path, rng, monkeypatch):
     monkeypatch.setattr(sheets.whole_lines, "__defaults__", (3000,))
     flux = rng.normal(1, 0.05, (30, 60)).round(3)

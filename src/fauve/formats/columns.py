@@ -12,7 +12,7 @@ from fauve.formats.contents import Contents, join_as_arms
 from fauve.formats.failures import Unclear
 from fauve.formats.fits import observation
 from fauve.formats.fits.header import Header
-from fauve.formats.layouts.layout import FASTEST_STAR, UNKNOWN, Layout
+from fauve.formats.layouts.layout import UNKNOWN, Layout, pipelines_velocity
 from fauve.formats.lazy import Lazy, derived
 from fauve.formats.names import NOISE, medium_in, unit_in, without_medium
 from fauve.formats.options import ReadOptions
@@ -131,7 +131,8 @@ def _read_arm(
     if (integer_id := roles.get("id", layout.integer_id)) in INTEGER_IDS and grouping != "each":
         contents.integer_id = integer_id
     if layout.velocity:
-        contents.facts |= _pipelines_velocity(contents, *layout.velocity)
+        *names, size = layout.velocity
+        contents.facts |= pipelines_velocity(*(size * _one_each(contents, n) for n in names))
     if options.exposures:
         _date_and_split(contents, sheet, layout)
     return contents
@@ -144,17 +145,6 @@ def _one_each(contents: Contents, key: str) -> Any:
     if not getattr(value, "shape", ()):
         return np.nan if (number := as_number(value)) is None else number
     return floats_or_nan(value[:]) if value.shape == (len(contents),) else np.nan
-
-
-def _pipelines_velocity(
-    contents: Contents, key: str, error_key: str, unit: float
-) -> dict[str, Any]:
-    velocity, error = unit * _one_each(contents, key), unit * _one_each(contents, error_key)
-    known = abs(velocity) < FASTEST_STAR
-    return {
-        "rv_pipeline": np.where(known, velocity, np.nan),
-        "rv_pipeline_error": np.where(known & (error > 0) & (error < FASTEST_STAR), error, np.nan),
-    }
 
 
 def _date_and_split(contents: Contents, sheet: Sheet, layout: Layout) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from fauve.formats.contents import Contents
 from fauve.formats.failures import NoSpectrum
 from fauve.formats.fits.observation import DAY, MJD_ZERO, as_mjd
-from fauve.formats.layouts.layout import FASTEST_STAR
+from fauve.formats.layouts.layout import pipelines_velocity
 from fauve.formats.sheet import Sheet, as_number
 
 _LAMOST_TIME_ZONE = 8 / 24
@@ -42,12 +42,8 @@ def apogee(contents: Contents, sheet: Sheet) -> None:
         np.array([as_number(sheet.fact(f"{key}{i + 1}")) for i in range(len(contents))], float)
         for key in ("JD", "VHELIO", "VERR")
     )
-    known = abs(velocity) < FASTEST_STAR
-    contents.facts["mjd"] = date - MJD_ZERO
-    contents.facts["rv_pipeline"] = np.where(known, velocity, np.nan)
-    contents.facts["rv_pipeline_error"] = np.where(
-        known & (error > 0) & (error < FASTEST_STAR), error, np.nan
-    )
+    contents.facts |= {"mjd": date - MJD_ZERO} | pipelines_velocity(velocity, error)
+    known = np.isfinite(contents.facts["rv_pipeline"])
     if known.any():
         contents.frame, contents.barycentric = "BARYCENT", np.where(known, velocity, 0)
         contents.flux = np.where(known[:, None], contents.flux, np.nan)

@@ -6,11 +6,22 @@ from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
+import numpy as np
+
 from fauve.formats.contents import Contents
 from fauve.formats.sheet import Sheet
 
-FASTEST_STAR = 5000.0
-"""Km/s. A pipeline's velocity beyond this marks a failure, or a galaxy."""
+# Km/s. A pipeline's velocity beyond this marks a failure, or a galaxy.
+_FASTEST_STAR = 5000.0
+
+
+def pipelines_velocity(velocity: Any, error: Any) -> dict[str, Any]:
+    """Return the catalogue's columns, with NaN for what cannot be a star's km/s."""
+    known = abs(velocity) < _FASTEST_STAR
+    return {
+        "rv_pipeline": np.where(known, velocity, np.nan),
+        "rv_pipeline_error": np.where(known & (error > 0) & (error < _FASTEST_STAR), error, np.nan),
+    }
 
 
 @dataclass(frozen=True)
