@@ -229,7 +229,7 @@ def test_numbers_are_read_as_python_reads_them(values, form):
 
 @given(st.text('a1!" \t\r\n', max_size=40))
 def test_runs_of_blanks_outside_quotes_become_one_space(text):
-    parts = re.split(r"([\r\n])", text)
+    parts = re.split(r"([\r\n])", text.removesuffix("\n") + "\n")
     cells = (re.findall(r'[\r\n]|(?:"[^"]*"?|[^ \t"])+', part) for part in parts)
     assert single_blanks(text.encode()).decode() == "".join(map(" ".join, cells))
 

@@ -39,8 +39,9 @@ def _skip_blanks(text: Array, at: int) -> int:
 
 
 def single_blanks(text: bytes) -> bytes:
-    """Leave one space between cells, and none at the ends of lines."""
-    if not text or not _has_spare_blanks(values := np.frombuffer(text, np.uint8)):
+    """Leave one space between cells and none at the ends of lines, and end the last line."""
+    text = text if text.endswith(b"\n") else text + b"\n"
+    if not _has_spare_blanks(values := np.frombuffer(text, np.uint8)):
         return text
     squeezed = np.empty(len(text), np.uint8)
     return squeezed[: _squeeze(values, squeezed)].tobytes()
@@ -49,7 +50,7 @@ def single_blanks(text: bytes) -> bytes:
 @step
 def _has_spare_blanks(text: Array) -> bool:
     """Without a branch the loop is vectorised, and takes a tenth of the time of `_squeeze`."""
-    found, following = text[0] == _SPACE or text[-1] in (_SPACE, _TAB), text[1:]
+    found, following = text[0] == _SPACE, text[1:]
     for i in range(len(following)):
         found |= (max(text[i], following[i]) == np.uint8(_SPACE)) | (text[i] == np.uint8(_TAB))
     return found
@@ -57,22 +58,20 @@ def _has_spare_blanks(text: Array) -> bool:
 
 @step
 def _squeeze(text: Array, squeezed: Array) -> int:
-    size, in_cell, after_space, quoted = np.uint64(0), False, False, False
-    for i in range(len(text)):
-        byte = text[i]
-        if byte > _QUOTE:
-            squeezed[size], in_cell, after_space = byte, True, False
-        elif byte in (_SPACE, _TAB) and not quoted:
-            if not in_cell:
-                continue
-            squeezed[size], in_cell, after_space = _SPACE, False, True
-        else:
-            in_cell = byte not in (_NEWLINE, _RETURN)
-            size -= np.uint64(after_space and not in_cell)
-            quoted = in_cell and quoted != (byte == _QUOTE)
-            squeezed[size], after_space = byte, False
-        size += np.uint64(1)
-    return _index(size) - after_space
+    """The text's last newline ends the inner loops. Unsigned places spare a test for negatives."""
+    at, size, one, in_line, quoted = np.uint64(0), np.uint64(0), np.uint64(1), False, False
+    while at < np.uint64(len(text)):
+        start = at
+        while (text[at] == _SPACE or text[at] == _TAB) and not quoted:
+            at += one
+        goes_on = text[at] != _NEWLINE and text[at] != _RETURN
+        if at > start and in_line and goes_on:
+            squeezed[size], size = _SPACE, size + one
+        in_line, quoted = goes_on, goes_on and quoted != (text[at] == _QUOTE)
+        squeezed[size], size, at = text[at], size + one, at + one
+        while in_line and text[at] > _QUOTE:
+            squeezed[size], size, at = text[at], size + one, at + one
+    return _index(size)
 
 
 @ordered_step
