@@ -2,6 +2,7 @@ import bz2
 import gzip
 import io
 import lzma
+import re
 import subprocess
 import sys
 
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 
 from fauve import FauveError, read_spectra
 from fauve.formats.text import sheets, text_sheets
+from fauve.formats.text.lists import single_blanks
 
 
 def table(star, delimiter=",", header="wavelength,flux,error", end="\n"):
@@ -41,6 +43,8 @@ AS_SAVED = {
     "tabs and decimal commas": lambda s: table(s, "\t").replace(".", ","),
     "blanks and decimal commas": lambda s: table(s, " ").replace(".", ","),
     "windows": lambda s: "\ufeff" + table(s, end="\r\n"),
+    "no end to the last line": lambda s: table(s).rstrip(),
+    "blanks and no end to the last line": lambda s: table(s, " ").rstrip(),
     "old mac": lambda s: table(s, end="\r"),
     "no header": lambda s: table(s, " ", ""),
     "no header but a mark": lambda s: "\ufeff" + table(s, ",", ""),
@@ -92,6 +96,17 @@ def test_a_compressed_table_is_known_by_its_content(packer, tmp_path, star, hold
     holds(read_spectra(tmp_path / "star"), star)
 
 
+def test_every_member_of_a_gzip_is_read_and_damage_is_found(tmp_path, star, holds, refused):
+    text = table(star).encode()
+    halves = text[: len(text) // 2], text[len(text) // 2 :]
+    (path := tmp_path / "star").write_bytes(b"".join(map(gzip.compress, halves)))
+    holds(read_spectra(path), star)
+    whole = gzip.compress(text)
+    for damaged in (whole[:-20], whole[:-8] + bytes(4) + whole[-4:]):
+        path.write_bytes(damaged)
+        refused(path, "damaged or cut short")
+
+
 def test_the_medium_is_never_guessed_but_is_taken_where_stated(star, read):
     assert read(table(star)).medium is None
     assert read(table(star, header="wave_vac,flux,error")).medium == "vacuum"
@@ -136,6 +151,12 @@ def test_a_unit_in_windows_own_encoding_does_no_harm(unit, size, star, tmp_path,
     text = table([star[0] / size, *star[1:]], header=f"Wavelength ({unit}),Flux,Error")
     (tmp_path / "a.csv").write_bytes(text.encode("cp1252"))
     holds(read_spectra(tmp_path / "a.csv"), star)
+
+
+@pytest.mark.parametrize("way", ["tabs", "empty rows and comments", "remarks", "totals"])
+def test_a_table_may_span_blocks_that_differ_in_form(way, star, read, holds, monkeypatch):
+    monkeypatch.setattr(sheets.whole_lines, "__defaults__", (300,))
+    holds(read(AS_SAVED[way](star).replace("8467.0", "+8.467D3")), star)
 
 
 def test_arrays_may_be_wrapped_over_lines_and_blocks(tmp_path, rng, monkeypatch):
@@ -204,6 +225,28 @@ def test_numbers_are_read_as_python_reads_them(values, form):
     cells = list(map(form.format, values))
     found = sheet("a,b\n" + "".join(f"1,{cell}\n" for cell in cells)).numbers("b")
     np.testing.assert_allclose(found, list(map(float, cells)), rtol=1e-15, atol=1e-307)
+
+
+@given(st.text('a1!" \t\r\n', max_size=40))
+def test_runs_of_blanks_outside_quotes_become_one_space(text):
+    parts = re.split(r"([\r\n])", text.removesuffix("\n") + "\n")
+    cells = (re.findall(r'[\r\n]|(?:"[^"]*"?|[^ \t"])+', part) for part in parts)
+    assert single_blanks(text.encode()).decode() == "".join(map(" ".join, cells))
+
+
+def test_a_position_is_each_stars_own_whether_or_not_the_ends_of_the_table_agree(read):
+    rows = [(1, 10.5, 5001), (1, 10.5, 5002), (2, 20.5, 5001), (2, 20.5, 5002), (1, 10.5, 5003)]
+    for some, ra in ((rows[:2], [10.5]), (rows[:4], [10.5, 20.5]), (rows, [10.5, 20.5])):
+        text = "id,ra,wave,flux\n" + "".join(f"{i},{at},{wave},1\n" for i, at, wave in some)
+        assert read(text).columns["ra"].tolist() == ra
+
+
+def test_a_position_that_is_not_in_degrees_is_not_dropped_unsaid(read):
+    rows = [
+        f"{i},{ra},{wave},1,1\n" for i, ra in enumerate(["1.5", "12h30", ""]) for wave in (5e3, 6e3)
+    ]
+    notes = read("id,ra,wave,flux,err\n" + "".join(rows)).notes.tolist()
+    assert notes == ["", "had ra in some form other than degrees, so it is left empty", ""]
 
 
 def test_words_for_no_value_are_nan():

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import cache, partial
 from os import PathLike
-from pathlib import Path, PurePath
+from os.path import basename
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ CHUNK_PIXELS = 1 << 21
 """Pixels in a chunk by default: about 2,000 spectra of 1,000 pixels."""
 
 _DEFAULTS = ReadOptions()
-_SUFFIXES = re.compile(r"(\.[A-Za-z]\w{0,6})?(\.(gz|bz2|xz))?$")
+_SUFFIXES = re.compile(r"\.([A-Za-z]\w{0,6}\.(gz|bz2|xz)|[A-Za-z]\w{0,6})$")
 
 
 def read_spectra(source: Any, *, join: bool = False, **options: Any) -> Spectra:
@@ -39,10 +40,7 @@ def read_spectra(source: Any, *, join: bool = False, **options: Any) -> Spectra:
         **options: `medium`, `resolution`, `fwhm`, `unit`, `mask_bits`, `correlation`,
             `barycentric`, `columns`, `carry` and `exposures`, as in `ReadOptions`.
     """
-    known = [option.name for option in fields(ReadOptions)]
-    for name in options.keys() - set(known):
-        raise FauveError(f"{name!r} is not an option for reading; choose from {', '.join(known)}")
-    chosen = ReadOptions(**options)
+    chosen = ReadOptions.of(options)
     spectra = concatenate(list(_read_any(source, chosen, join)))
     return join_by_id(spectra, chosen.exposures and "mjd" in spectra.columns) if join else spectra
 
@@ -84,7 +82,7 @@ def count_spectra(path: Source, options: ReadOptions = _DEFAULTS) -> int | None:
     with blaming(path):
         if not has_row_access(Path(path)):
             return None
-        return sum(len(contents) for _, contents in find_spectra(open_parts(Path(path)), options))
+        return sum(len(contents) for _, contents in find_spectra(open_parts(path), options))
 
 
 def iter_spectra(
@@ -105,7 +103,7 @@ def iter_spectra(
     _keep_freed_memory()
     with blaming(path):
         first = 0
-        for name, contents in find_spectra(open_parts(Path(path)), options):
+        for name, contents in find_spectra(open_parts(path), options):
             size = chunk_size or max(CHUNK_PIXELS // contents.flux.shape[1], 1)
             end = len(contents) if stop is None else min(len(contents), stop - first)
             for row in range(max(start - first, 0), end, size):
@@ -133,4 +131,4 @@ def _keep_freed_memory() -> None:
 def _ids(contents: Contents, name: str, index: Any) -> Any:
     """Name a lone spectrum after its file, and those among many by their place in it."""
     lone = len(contents) == 1
-    return _SUFFIXES.sub("", PurePath(name).name) if lone else index
+    return _SUFFIXES.sub("", basename(name)) if lone else index  # noqa: PTH119

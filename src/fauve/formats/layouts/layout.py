@@ -3,13 +3,25 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from typing import Any, Literal
+
+import numpy as np
 
 from fauve.formats.contents import Contents
 from fauve.formats.sheet import Sheet
 
-FASTEST_STAR = 5000.0
-"""Km/s. A pipeline's velocity beyond this marks a failure, or a galaxy."""
+# Km/s. A pipeline's velocity beyond this marks a failure, or a galaxy.
+_FASTEST_STAR = 5000.0
+
+
+def pipelines_velocity(velocity: Any, error: Any) -> dict[str, Any]:
+    """Return the catalogue's columns, with NaN for what cannot be a star's km/s."""
+    known = abs(velocity) < _FASTEST_STAR
+    return {
+        "rv_pipeline": np.where(known, velocity, np.nan),
+        "rv_pipeline_error": np.where(known & (error > 0) & (error < _FASTEST_STAR), error, np.nan),
+    }
 
 
 @dataclass(frozen=True)
@@ -48,7 +60,7 @@ class Layout:
     tables: Literal["first", "each", "arms"] = "first"
     unit: str | None = None
     medium: str | None = None
-    frame: Literal["BARYCENT", "TOPOCENT", "SOURCE"] | None = None
+    frame: Literal["BARYCENT", "HELIOCEN", "TOPOCENT", "SOURCE"] | None = None
     resolution: float | tuple[str, Mapping[str, float]] | None = None
     mask_bits: int | None = None
     id_keys: tuple[str, ...] = ()
@@ -56,6 +68,11 @@ class Layout:
     velocity: tuple[str, str, float] | None = None
     finish: Callable[[Contents, Sheet], None] = lambda contents, sheet: None
     split: Callable[[Contents, Sheet], None] = lambda contents, sheet: None
+
+    @cached_property
+    def clue(self) -> str:
+        """A key or a name without which a sheet cannot have this layout, or "" if none is sure."""
+        return next((n.lower() for n in (*self.keys, *self.holds.split())), "").partition(":")[0]
 
     def recognises(self, sheet: Sheet) -> bool:
         for key, start in self.keys.items():
