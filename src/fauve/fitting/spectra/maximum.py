@@ -55,7 +55,10 @@ def search_from(
         best.update(some, minimise(problem, start, limits, rows=some, stopping=last))
 
     problem.settle(np.arange(problem.n_rows), best.parameters, refit, best.curvature)
-    refit(np.flatnonzero(unfinished))
+    if len(rough := np.flatnonzero(unfinished)):
+        refit(rough)
+        # Their indices were judged before the search had ended.
+        refit(rough[problem.lift_priors(rough, best.parameters[rough], best.curvature[rough])])
     record, sampling = Record(settings.keep_path), settings.optimiser == "mcmc"
     if settings.optimiser != "lm" or settings.starts > 1 or settings.steps or settings.keep_path:
         # The chosen optimiser runs from the first guess, now that the weights are final.

@@ -182,14 +182,14 @@ class Problem(Model):
             if not len(rows):
                 break
             here = parameters[rows]
-            changed = self._lift_priors(rows, here, None if curvature is None else curvature[rows])
+            changed = self.lift_priors(rows, here, None if curvature is None else curvature[rows])
             for arm in self.arms:
                 fitted = self.predict(arm, rows, here)
                 changed |= arm.review(rows, fitted, self.shifts(arm, here), n_parameters)
             if len(rows := rows[changed]):
                 refit(rows)
 
-    def _lift_priors(self, rows: Array, parameters: Array, curvature: Array | None) -> Array:
+    def lift_priors(self, rows: Array, parameters: Array, curvature: Array | None) -> Array:
         """Free the indices whose priors the data reject. Tell which of the rows had any."""
         columns, sizes, limits = (
             self.table.indices,
