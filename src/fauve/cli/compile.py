@@ -39,6 +39,12 @@ def compile_kernels() -> None:
         for done, (grid, spectra, settings) in enumerate(fits):
             progress(done, len(fits))
             fauve.fit(grid, spectra, **settings).write(Path(folder, f"{done}.fits"))
+        # Files bring kernels of their own, and text gives the flux in double precision.
+        fauve.write_spectra(bulk := Path(folder, "bulk.csv.gz"), gaia)
+        columns = np.column_stack([gaia.wavelength, gaia.flux[0], np.full(gaia.n_pixels, 0.02)])
+        np.savetxt(text := Path(folder, "star.txt"), columns, "%12.4f")
+        fauve.fit("rvs", bulk)
+        fauve.fit("rvs", text, medium="vacuum", resolution=11_500)
         profile = np.exp(-0.125 * np.arange(-7, 8) ** 2)
         fauve.fit_gaussians(np.outer(profile, profile), 0.01)
     click.echo("The kernels are compiled.")
