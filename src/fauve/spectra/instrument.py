@@ -27,8 +27,12 @@ class Instrument:
 
 
 _IN_SPACE = [Instrument(name, sky=None) for name in ("Gaia RVS", "STIS", "COS")]
-# Measured from LAMOST's repeats. SDSS, whose resolution is the same, is taken to be alike.
-_COARSE_FIBRES = [Instrument(name, velocity_error=3.0) for name in ("LAMOST", "SDSS")]
+# Measured from LAMOST's repeats, and from the line widths of its cool stars, typically 11% over the
+# nominal one. SDSS states each spectrum's width, and its zero point is taken to be alike.
+_COARSE_FIBRES = [
+    Instrument("LAMOST", width_error=0.15, velocity_error=3.0),
+    Instrument("SDSS", velocity_error=3.0),
+]
 _KNOWN = {known.name.lower(): known for known in _IN_SPACE + _COARSE_FIBRES}
 
 

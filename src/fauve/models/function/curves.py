@@ -6,7 +6,7 @@ from copy import copy
 
 import numpy as np
 
-from fauve.kernels.jit import Array, kernel
+from fauve.kernels.jit import Array, kernel, step
 from fauve.likelihood.model import Constraints, Stopping
 from fauve.likelihood.noise import weigh_counts
 from fauve.models.data import Data, DataModel
@@ -117,7 +117,7 @@ def _subtract(
     return chi2
 
 
-@kernel
+@step
 def _multiply(design: Array, systems: Array) -> None:
     """Set systems = design @ design.T. For a few short rows, BLAS takes longer to be called."""
     for i in range(len(design)):

@@ -85,7 +85,7 @@ def _shift(pairs: Array, point: Point, steps: Array, order: int) -> Array:
     return shifted
 
 
-@kernel
+@step
 def _difference(
     pairs: Array,
     point: Point,
@@ -126,11 +126,12 @@ def _slope(
     centre, near, far = curves
     height = steepness = bend = 0.0
     for p in range(len(out)):
-        used = weights[p] > 0
-        first = _rise(near[p], centre[p], per_near) * weights[p] if used else 0.0
-        second = _rise(far[p], centre[p], per_far) * weights[p] if used else 0.0
+        weight, here = weights[p], centre[p]
+        first, second = _rise(near[p], here, per_near), _rise(far[p], here, per_far)
+        first, second, here = (first, second, here) if weight > 0 else (0.0, 0.0, 0.0)
+        first, second = first * weight, second * weight
         out[p] = slope = first + share * (second - first)
-        height += (centre[p] * weights[p]) ** 2 if used else 0.0
+        height += (here * weight) ** 2
         steepness, bend = steepness + slope**2, bend + (second - first) ** 2
     return height**0.5, steepness**0.5, bend**0.5
 

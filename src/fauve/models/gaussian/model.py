@@ -46,7 +46,7 @@ class GaussianModel(DataModel):
     def normal_equations(self, rows: Array, parameters: Array) -> Array:
         k, m = parameters.shape
         plain = self._plain and m == PER_SOURCE + 1
-        work = aligned(9, 32) if plain else self._workspace(1, m)[0]
+        work = self._workspace(1, m)[0]
         products, systems = aligned(m + 1, m + 1), np.empty((k, m + 1, m + 1))
         points = rows, np.ascontiguousarray(parameters)
         _evaluate(self.stamps, self._form, plain, self.level, *points, work, products, systems)

@@ -1,7 +1,7 @@
 """The fast way to the normal equations of one Gaussian, which never stores its Jacobian.
 
 Every derivative is the Gaussian g times a polynomial of degree 2 in the coordinates (u, v) of its
-`Frame`. So all their products follow from 30 sums, and those fit in the processor's registers.
+`Frame`. So all their products follow from 30 sums, of which half fit in registers at a time.
 """
 
 from typing import Any
@@ -43,10 +43,10 @@ def products_from_moments(
 ) -> Any:
     """Set (8, 8) products of the design of (height, x, y, background). Return chi-square.
 
-    `work` is at least (9, 30).
+    `work` has nine rows, as long as the pixels and at least 30.
     """
     sums = work[8]
-    chi2 = _sum_moments(source, shape, grid, values, weights, sums)
+    chi2 = _sum_moments(source, shape, grid, values, weights, work)
     for j in range(8):
         for k in range(8):
             products[j, k] = sums[_SUM_FOR_PRODUCT[j, k]]
@@ -57,35 +57,59 @@ def products_from_moments(
 
 @step
 def _sum_moments(
-    source: tuple[Any, ...], shape: Frame, grid: Array, values: Array, weights: Array, sums: Array
+    source: tuple[Any, ...], shape: Frame, grid: Array, values: Array, weights: Array, work: Array
 ) -> f32:
     """Sum u^i v^j times g^2 (as aij), times g (bij) and times g and the residual (cij)."""
     height, x, y, background = source
-    xs, ys, chi2 = grid[0], grid[1], f32(0)
     a00 = a10 = a01 = a20 = a11 = a02 = a30 = a21 = a12 = a03 = a40 = a31 = a22 = a13 = a04 = f32(0)
-    b00 = b10 = b01 = b20 = b11 = b02 = c00 = c10 = c01 = c20 = c11 = c02 = ww = wr = f32(0)
+    b00 = b10 = b01 = b20 = b11 = b02 = c00 = c10 = c01 = c20 = c11 = c02 = ww = wr = chi2 = f32(0)
+    xs, ys, (us, vs, gs, rs) = grid[0], grid[1], (work[0], work[1], work[2], work[3])
     for p in range(len(values)):
         dx, dy, w = xs[p] - x, ys[p] - y, weights[p]
-        u, v = shape.ux * dx + shape.uy * dy, shape.vx * dx + shape.vy * dy
-        uu, uv, vv = u * u, u * v, v * v
-        g = bell(f32(-0.5) * (uu + vv) - shape.beta * uv) * w
-        r = (values[p] - background) * w - height * g
-        a, b, c = g * g, g * w, g * r
-        auu, avv = a * uu, a * vv
-        a00, a10, a01 = a00 + a, a10 + a * u, a01 + a * v
-        a20, a11, a02 = a20 + auu, a11 + a * uv, a02 + avv
-        a30, a21, a12, a03 = a30 + auu * u, a21 + auu * v, a12 + avv * u, a03 + avv * v
-        a40, a31, a22 = a40 + auu * uu, a31 + auu * uv, a22 + auu * vv
-        a13, a04 = a13 + avv * uv, a04 + avv * vv
-        b00, b10, b01 = b00 + b, b10 + b * u, b01 + b * v
-        b20, b11, b02 = b20 + b * uu, b11 + b * uv, b02 + b * vv
-        c00, c10, c01 = c00 + c, c10 + c * u, c01 + c * v
-        c20, c11, c02 = c20 + c * uu, c11 + c * uv, c02 + c * vv
+        us[p], vs[p] = u, v = shape.ux * dx + shape.uy * dy, shape.vx * dx + shape.vy * dy
+        gs[p] = g = bell(f32(-0.5) * (u * u + v * v) - shape.beta * u * v) * w
+        rs[p] = (values[p] - background) * w - height * g
+    for p in range(len(values)):
+        u, v, a = us[p], vs[p], gs[p] * gs[p]
+        au, av = a * u, a * v
+        auu, avv = au * u, av * v
+        auuu, avvv, auuv = auu * u, avv * v, auu * v
+        a00, a10, a01, a20, a11, a02 = (
+            a00 + a,
+            a10 + au,
+            a01 + av,
+            a20 + auu,
+            a11 + au * v,
+            a02 + avv,
+        )
+        a30, a21, a12, a03 = a30 + auuu, a21 + auuv, a12 + avv * u, a03 + avvv
+        a40, a31, a22 = a40 + auuu * u, a31 + auuu * v, a22 + auuv * v
+        a13, a04 = a13 + avvv * u, a04 + avvv * v
+    for p in range(len(values)):
+        u, v, w, r = us[p], vs[p], weights[p], rs[p]
+        b, c = gs[p] * w, gs[p] * r
+        bu, bv, cu, cv = b * u, b * v, c * u, c * v
+        b00, b10, b01, b20, b11, b02 = (
+            b00 + b,
+            b10 + bu,
+            b01 + bv,
+            b20 + bu * u,
+            b11 + bu * v,
+            b02 + bv * v,
+        )
+        c00, c10, c01, c20, c11, c02 = (
+            c00 + c,
+            c10 + cu,
+            c01 + cv,
+            c20 + cu * u,
+            c11 + cu * v,
+            c02 + cv * v,
+        )
         ww, wr, chi2 = ww + w * w, wr + w * r, chi2 + r * r
     squares = a00, a10, a01, a20, a11, a02, a30, a21, a12, a03, a40, a31, a22, a13, a04
     others = b00, b10, b01, b20, b11, b02, c00, c10, c01, c20, c11, c02, ww, wr, chi2
     for j in range(15):
-        sums[j], sums[15 + j] = squares[j], others[j]
+        work[8, j], work[8, 15 + j] = squares[j], others[j]
     return chi2
 
 

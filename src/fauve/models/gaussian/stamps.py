@@ -4,9 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fauve.kernels.jit import Array, aligned, aligned_copy, padded, step
+from fauve.kernels.jit import Array, aligned, aligned_copy, padded, read_only, step
 from fauve.models.data import Data
 from fauve.models.gaussian.shapes import pixel_grid
+
+# A row of scratch space must hold the 30 sums of moments.py.
+_LEAST_WIDTH = 30
 
 
 class Stamps(NamedTuple):
@@ -30,13 +33,12 @@ class Stamps(NamedTuple):
 def load_stamps(data: Data) -> tuple[Stamps, Array]:
     """Return the stamps, and how many usable pixels each has."""
     n, n_pixels = len(data.values), data.values[0].size
-    width, grid = padded(n_pixels), aligned_copy(pixel_grid(data.shape).reshape(2, -1))
+    width = padded(max(n_pixels, _LEAST_WIDTH))
+    grid = aligned_copy(pixel_grid(data.shape).reshape(2, -1), width=width)
     stamps = Stamps(
         aligned(n, width), aligned(n, width), np.empty(n), np.empty(n), np.empty(n), grid
     )
-    values, weights = np.ascontiguousarray(data.values).reshape(n, -1), data.weights()
-    # Users' arrays may be read-only, and the kernel should be compiled for one kind alone.
-    values.flags.writeable = False
+    values, weights = read_only(data.values, data.values.dtype).reshape(n, -1), data.weights()
     weights = np.broadcast_to(weights, (len(weights), n_pixels)).copy()
     n_used = np.empty(n, np.int64)
     _load(values, weights, data.noise == "poisson", stamps, n_used)
@@ -53,7 +55,7 @@ def _load(values: Array, weights: Array, poisson: bool, stamps: Stamps, n_used: 
 def _load_one(values: Array, weights: Array, poisson: bool, stamps: Stamps, i: int) -> int:
     count, total_weight, total, total_size = 0, 0.0, 0.0, 0.0
     for p in range(len(values)):
-        weight = weights[p] if abs(values[p]) < np.inf else 0.0
+        weight = _usable(values[p], weights[p])
         value = values[p] * weight if weight > 0 else 0.0
         count += weight > 0
         total_weight, total, total_size = (
@@ -68,9 +70,14 @@ def _load_one(values: Array, weights: Array, poisson: bool, stamps: Stamps, i: i
     stamps.offset[i], stamps.unit[i], stamps.weight_unit[i] = offset, unit, weight_unit
     out_values, out_weights = stamps.values[i], stamps.weights[i]
     for p in range(len(values)):
-        weight = weights[p] if abs(values[p]) < np.inf else 0.0
+        weight = _usable(values[p], weights[p])
         out_values[p] = (values[p] - offset) / unit if weight > 0 else 0.0
         out_weights[p] = weight / weight_unit
     for p in range(len(values), len(out_values)):
         out_values[p] = out_weights[p] = 0
     return count
+
+
+@step
+def _usable(value: float, weight: float) -> float:
+    return weight if abs(value) < np.inf else 0.0

@@ -78,9 +78,12 @@ def _profile_taps(profile: int, squared: float, n_nodes: int, half: int, taps: A
     for j in range(2 * half + 1):
         taps[j] = 0
     total, width = 0.0, abs(squared) ** 0.5
-    for node in range(n_nodes):
-        angle = np.pi * (node + 0.5) / n_nodes
-        x, sine = np.cos(angle), np.sin(angle)
+    # The nodes are at equal steps of an angle, and turning is quicker than taking each one's sine.
+    turn = complex(np.cos(np.pi / 2 / n_nodes), np.sin(np.pi / 2 / n_nodes))
+    node, turn = turn.conjugate(), turn * turn
+    for _ in range(n_nodes):
+        node *= turn
+        x, sine = node.real, node.imag
         if profile == ROTATION:
             weight = sine**2 * (2 * (1 - LIMB_DARKENING) + np.pi / 2 * LIMB_DARKENING * sine)
         else:
