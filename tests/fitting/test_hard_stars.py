@@ -140,6 +140,13 @@ def test_of_gaias_stars_the_active_one_alone_is_flagged(data):
     assert result.flags.tolist() == [Flag.EMISSION * name.startswith("31") for name in result["id"]]
 
 
+def test_a_short_search_frees_the_active_stars_emission_as_a_long_one_does(data, monkeypatch):
+    path = data / "spectra" / "gaia_rvs" / "GaiaDR3-3174658066485297152.csv"
+    short = fauve.fit("rvs", path)
+    monkeypatch.setattr("fauve.fitting.spectra.maximum._ROUGH", None)
+    assert (np.abs(fauve.fit("rvs", path).values - short.values) < 0.3 * short.errors).all()
+
+
 def test_a_coarse_sun_with_lines_wider_than_stated_is_the_sun(data):
     result = fauve.fit("rvs", data / "hard" / "coarse_sun.txt")
     assert abs(result["teff"] - 5770) < result["teff_error"]

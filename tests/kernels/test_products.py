@@ -2,8 +2,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fauve.kernels.jit import aligned, aligned_copy, row_length
+from fauve.kernels.jit import aligned, aligned_copy, kernel, row_length
 from fauve.kernels.products import combine, combine_one, gram, inner
+from fauve.kernels.vectors import load_runs, store, store_runs
 
 sizes = st.integers(1, 11)
 
@@ -12,11 +13,29 @@ def matrix(*shape):
     return np.random.default_rng(shape).standard_normal(shape).astype(np.float32)
 
 
-@given(sizes, sizes, sizes)
+@given(sizes, sizes, sizes | st.integers(30, 70))
 def test_combine_is_a_matrix_product(m, k, vectors):
     weights, rows, out = matrix(m, k), matrix(k, 16 * vectors), aligned(m, 16 * vectors)
     combine(weights, rows, out)
     np.testing.assert_allclose(out, weights @ rows, atol=1e-5)
+
+
+@given(st.lists(st.integers(0, 40), min_size=16, max_size=16, unique=True))
+def test_runs_are_loaded_and_stored_transposed(places):
+    values, starts, lanes = matrix(170), 4 * np.uint32(places), aligned(4, 16)
+    runs, expected = starts + 3 + np.arange(4)[:, None], values.copy()
+    _double_runs(values, starts, lanes)
+    np.testing.assert_array_equal(lanes, expected[runs])
+    expected[runs] *= 2
+    np.testing.assert_array_equal(values, expected)
+
+
+@kernel
+def _double_runs(values, starts, lanes):
+    a, b, c, d = load_runs(values, starts, 3)
+    for j, vector in enumerate((a, b, c, d)):
+        store(lanes, 16 * j, vector)
+    store_runs(values, starts, 3, (a + a, b + b, c + c, d + d))
 
 
 def test_a_stride_of_one_is_a_convolution():

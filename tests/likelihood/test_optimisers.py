@@ -19,6 +19,12 @@ def box(n=1):
     )
 
 
+def unaided(model, monkeypatch):
+    """Keep Levenberg-Marquardt from finishing whatever an optimiser has left."""
+    monkeypatch.setattr(model, "stopping", replace(model.stopping, most_evaluations=1))
+    monkeypatch.setattr(model, "careful", lambda: None)
+
+
 @pytest.mark.parametrize("optimiser", OPTIMISERS)
 def test_every_optimiser_reaches_the_minimum_unaided_and_leaves_a_path(
     waves, optimiser, monkeypatch
@@ -26,9 +32,8 @@ def test_every_optimiser_reaches_the_minimum_unaided_and_leaves_a_path(
     free, record = Constraints.none(1, 2), Record(keep_path=True)
     best = minimise(waves, NEAR, free)
     steps = 50 if optimiser in ("mcmc", "annealing") else None
-    if optimiser in SEARCHES:  # Or Levenberg-Marquardt would finish whatever they left.
-        monkeypatch.setattr(waves, "stopping", replace(waves.stopping, most_evaluations=1))
-        monkeypatch.setattr(waves, "careful", lambda: None)
+    if optimiser in SEARCHES:
+        unaided(waves, monkeypatch)
     found = optimise(waves, NEAR, free, optimiser, steps=steps, record=record)
     assert found.chi2[0] - best.chi2[0] < (2 if optimiser == "random" else 0.02)
     assert record.arrays["path"].shape == (1, PATH_STEPS, 2)
@@ -98,8 +103,9 @@ def test_r_hat_notices_a_drift(rng):
     assert r_hat(chain + np.linspace(0, 3, 400)[:, None, None]) > 1.2
 
 
-def test_random_optimisers_do_not_depend_on_the_place_in_the_block(waves):
-    settings = {"optimiser": "random", "steps": 100, "polish": False, "seed": 3}
+def test_random_optimisers_do_not_depend_on_the_place_in_the_block(waves, monkeypatch):
+    unaided(waves, monkeypatch)
+    settings = {"optimiser": "random", "steps": 100, "seed": 3}
     together = optimise(waves, FAR.repeat(6, 0), box(6), **settings)
     alone = optimise(waves, FAR, box(), rows=np.array([4]), **settings)
     np.testing.assert_array_equal(together.parameters[4:5], alone.parameters)

@@ -8,7 +8,7 @@ from scipy.integrate import quad_vec
 
 import fauve
 from fauve.correlation import draw_noise
-from fauve.models.spectrum.noise.ripples import whiten
+from fauve.models.spectrum.noise.ripples import _try_rates, whiten
 from fauve.models.spectrum.preparing.smoothing import Smoothed, smooth
 from tests import toys
 
@@ -61,19 +61,23 @@ def test_the_resolution_may_vary_with_wavelength_for_all_or_for_each(rng, own):
     assert np.std(found[INNER] - toys.star(POINT, fwhm=fwhm)[0, INNER]) < 4e-4
 
 
-@pytest.fixture(scope="module", params=["toy", "calibrated"])
+@pytest.fixture(scope="module", params=["toy", "calibrated", "pair"])
 def everything(request):
     """A model with every kind of parameter, and a point that is not special."""
     rng = np.random.default_rng(0)
     grid, spectra, point = toys.grid(), toys.observe(rng, toys.star(POINT)), POINT[0]
-    if request.param == "calibrated":
+    if request.param != "toy":
         grid, point = fauve.read_grid("rvs"), [*point, 0.1]
         spectra = replace(spectra, wavelength=np.linspace(8460, 8700, 501), fwhm=1.5)
     arms = fauve.join_arms([spectra, replace(spectra, fwhm=2.0)])
     everything = dict.fromkeys(("rv", "rv_per_arm", "vsini", "broadening"), True)
+    values = [*point, 12, -30, 40**2, 15**2]
+    if request.param == "pair":
+        everything |= {"rv_per_arm": False, "binary": True}
+        values = [*point, 12, 40**2, 15**2, 4700, 4.2, -60, 0.4]
     model = build(grid, arms, continuum=2, **everything)
     parameters = rng.normal(0, 0.1, (1, model.size))
-    parameters[0, : model.n_reported] = *point, 12, -30, 40**2, 15**2
+    parameters[0, : model.n_reported] = values
     parameters[0, model.table.columns(arm.terms[0] for arm in model.arms)] = 1
     return model, np.zeros(1, int), parameters
 
@@ -104,7 +108,7 @@ def test_the_ripple_filter_is_the_inverse_cholesky_factor(rng):
         toys.observe(rng, np.ones((1, 300)), snr, wavelength=wavelength, fwhm=2),
     ).arms[0]
     weight, rate = arm.noise.weight[0], 0.01**2 / arm.noise.ripples.length
-    rows = rng.normal(size=(8, len(weight))).astype(np.float32)
+    rows = rng.normal(size=(19, len(weight))).astype(np.float32)
     walked = rate * (wavelength - wavelength[0])
     covariance = np.eye(300) + np.outer(weight[:300], weight[:300]) * np.minimum.outer(
         walked, walked
@@ -112,6 +116,16 @@ def test_the_ripple_filter_is_the_inverse_cholesky_factor(rng):
     expected = np.linalg.solve(np.linalg.cholesky(covariance), rows[:, :300].T).T
     whiten(rows, weight, arm.noise.ripples.gains[0], np.empty(16, np.uint32))
     np.testing.assert_allclose(rows[:, :300], expected, atol=1e-3)
+
+
+def test_each_size_of_ripples_gets_its_likelihood(rng):
+    bins = np.float32([rng.normal(size=70), rng.uniform(0, 200, 70), np.cumsum(rng.random(70))])
+    (residuals, root, places), rates = bins.astype(float), np.r_[0, np.geomspace(1e-7, 1e-3, 7)]
+    _try_rates(bins, rates, state := np.empty((5, 8)))
+    walked = np.outer(root, root) * (np.minimum.outer(places, places) - places[0])
+    covariance = np.eye(70) + rates[:, None, None] * walked
+    np.testing.assert_allclose(state[0], np.linalg.solve(covariance, residuals) @ residuals, 1e-4)
+    np.testing.assert_allclose(state[1], np.linalg.slogdet(covariance).logabsdet, 1e-4)
 
 
 @pytest.mark.parametrize("lags", [[], [0.78, 0.40, 0.13, 0.03]])
