@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import fauve
-from fauve.learning.accuracy import disagreement, pairs_of, strangest
+from fauve.learning.accuracy import disagreement, pairs_of, scatter, strangest
 from fauve.learning.fits import Fits
 
 BUNDLED = Path(__file__).resolve().parents[1] / "src" / "fauve" / "grid" / "data"
@@ -31,6 +31,9 @@ OPTICAL_RESOLUTION = 2500
 
 OPTICAL_RANGE = 3780, 8930
 OPTICAL_ALPHAS = -0.2, 0.6
+
+# Across these temperatures the Balmer lines peak, and beyond them the labels' scale is doubtful.
+BALMER_MAXIMUM = 8000, 9000
 
 # The reference stars are near, and most others are seen through more gas: Na D, and the diffuse
 # bands at 4429, 5780, 5797 and 6614 Angstrom. With this scatter, chi-square hardly
@@ -130,7 +133,24 @@ def optical(data, chosen=lambda stars: np.ones(len(stars), bool)):
     grid = fauve.calibrate(
         models, sets, tables, highest_resolution=OPTICAL_RESOLUTION, allowances=OPTICAL_ALLOWANCES
     )
-    return with_habits_of_lamost(data, grid)
+    return with_habits_of_lamost(data, with_scale_error(data, grid, chosen))
+
+
+def with_scale_error(data, grid, chosen):
+    """Give hot stars the error by which their labels miss the literature's more than cool ones'."""
+    table = fauve.read_table(data / "spectra" / "indo_us_optical_labels.csv")
+    ours, theirs = (
+        np.column_stack([table[prefix + name] for name in grid.names[:3]])
+        for prefix in ("", "literature_")
+    )
+    # The table marks a missing value with a huge negative one.
+    misses = np.where(theirs > -10, ours - theirs, np.nan)
+    known = chosen(table["star"]) & (ours[:, 0] < grid.bounds[1, 0])
+    hot = ours[:, 0] > np.mean(BALMER_MAXIMUM)
+    excess = np.sqrt(scatter(misses[known & hot]) ** 2 - scatter(misses[known & ~hot]) ** 2)
+    errors = np.outer(np.interp(grid.parameters[:, 0], BALMER_MAXIMUM, (0, 1)), [*excess, 0])
+    errors = np.hypot(grid.calibration.local_error, np.float32(errors))
+    return grid.with_calibration(replace(grid.calibration, local_error=errors))
 
 
 def with_habits_of_lamost(data, grid):

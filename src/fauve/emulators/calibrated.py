@@ -96,10 +96,11 @@ class Calibrated(Synthetic):
         return self._learnt.kinds[self.grid.layout.nearest(points)].astype(int)
 
     def own_error(self, points: Array, amplitudes: Array, foreign: bool) -> OwnError:
-        neighbours = np.exp(self._log_neighbours(points)[:, 0, 0].astype(float))
+        d, local = len(self.labels), self._local(points)[:, 0].astype(float)
+        neighbours, local_error = np.exp(local[:, 0]), local[:, 1 : 1 + d]
         strangeness = np.sum(amplitudes**2, axis=1) / max(amplitudes.shape[1], 1)
-        excess = excess_variance(self._learnt, neighbours, strangeness)
-        d, added = len(self.labels), self._learnt.foreign_floor
+        excess = excess_variance(self._learnt, neighbours, strangeness) + local_error**2
+        added = self._learnt.foreign_floor
         floor = np.broadcast_to(self._learnt.floor, (self._n_kinds, d, d))[self.kinds(points)]
         # Where it has not been measured, another instrument is taken to cost as much again.
         floor = floor + foreign * (floor if added is None else added) + excess[:, None] * np.eye(d)
@@ -107,8 +108,11 @@ class Calibrated(Synthetic):
         return OwnError(floor, *verdicts, {"neighbours": neighbours, "strangeness": strangeness})
 
     @cached_property
-    def _log_neighbours(self) -> Interpolator:
-        return self.grid.layout.interpolator(self._learnt.log_neighbours[:, None])
+    def _local(self) -> Interpolator:
+        """Gives `log_neighbours`, and then `local_error`."""
+        learnt, nothing = self._learnt, np.zeros(self.grid.parameters.shape, np.float32)
+        errors = nothing if learnt.local_error is None else learnt.local_error
+        return self.grid.layout.interpolator(np.column_stack([learnt.log_neighbours, errors]))
 
     def width_ratio(self, axis: Array, width: Array) -> float:
         stated, reference = width.mean(), self._reference_width(axis)

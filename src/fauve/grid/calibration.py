@@ -1,7 +1,9 @@
 """What reference stars have taught about a grid, as it is stored with the grid."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any
 
 from fauve.kernels.jit import Array
@@ -33,6 +35,7 @@ class Calibration:
         foreign_floor: (d, d) what another instrument adds to the floor. By default it doubles it.
         own_width: the references' line width before they were smoothed, as a share of `line_width`.
             Spectra whose width is far from that are taken to be from another instrument.
+        local_error: (n_nodes, d) what adds to the floor of its kind at each node, in quadrature.
     """
 
     wavelength: Array
@@ -52,6 +55,12 @@ class Calibration:
     local_scatter: Array | None = None
     foreign_floor: Array | None = None
     own_width: float | None = None
+    local_error: Array | None = None
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Tells one calibration from another, whatever floors have since been added."""
+        return hashlib.sha256(self.nuisance.tobytes()).hexdigest()[:16]
 
     def arrays(self) -> dict[str, Any]:
         """Return everything that affects a fit, by name."""

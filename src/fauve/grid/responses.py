@@ -205,9 +205,7 @@ class Responses:
 
 def fingerprint(grid: Grid) -> str:
     """Tell one calibration from another, or from none."""
-    if grid.calibration is None:
-        return ""
-    return hashlib.sha256(np.ascontiguousarray(grid.calibration.nuisance).data).hexdigest()[:16]
+    return grid.calibration.fingerprint if grid.calibration else ""
 
 
 def compressed(terms: Iterable[Array], steps: Array) -> tuple[Array, Array, Array]:

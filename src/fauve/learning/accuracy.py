@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from fauve.emulators.calibrated import excess_variance
 from fauve.grid.calibration import Calibration
@@ -17,6 +18,9 @@ ONE_SIGMA = 0.6827
 # and than the least that chance alone could hardly give.
 _ORDINARY = 97
 _LEAST_STRANGEST = 3.0
+
+# So many stars set the least floor at each node.
+_NEAREST = 20
 
 Figures = dict[str, float]
 
@@ -64,6 +68,23 @@ def with_floors(
     return replace(calibration, floor=np.array(floors))
 
 
+def with_local_errors(
+    calibration: Calibration, fits: Fits, truth: Array, places: Array, node_places: Array
+) -> Calibration:
+    """Raise the floor at any node whose nearest stars it covers too seldom.
+
+    A kind's floor is set by its commonest stars, and the metal-poor ones among them do worse.
+    """
+    lacking = (fits.values - truth) ** 2 - _variance(calibration, fits)
+    needed = np.zeros((len(node_places), lacking.shape[1]))
+    for j, known in enumerate(np.isfinite(lacking).T):
+        if np.count_nonzero(known) > _NEAREST:
+            nearest = KDTree(places[known]).query(node_places, _NEAREST)[1]
+            needed[:, j] = np.quantile(lacking[known, j][nearest], ONE_SIGMA, axis=1)
+    needed -= np.diagonal(calibration.floor, axis1=1, axis2=2)[calibration.kinds]
+    return replace(calibration, local_error=np.sqrt(np.maximum(needed, 0), dtype=np.float32))
+
+
 def _variance(calibration: Calibration, fits: Fits) -> Array:
     return fits.variance + excess_variance(calibration, fits.neighbours, fits.strangeness)
 
@@ -94,16 +115,18 @@ def _figures(differences: Array, variance: Array) -> Figures:
 def summarise(
     names: Sequence[str],
     calibration: Calibration,
-    kinds: Array,
+    nodes: Array,
     truth: Array,
     before: Fits | None,
     after: Fits,
 ) -> dict[str, dict[str, Figures]]:
     """Return the scatter, rms and coverage of each labelled parameter, before and after.
 
-    The last of the (n, d + 1) `truth` is the velocity.
+    The last of the (n, d + 1) `truth` is the velocity, and `nodes` are the (n,) nearest.
     """
-    floors = np.diagonal(calibration.floor, axis1=1, axis2=2)[kinds]
+    assert calibration.local_error is not None
+    floors = np.diagonal(calibration.floor, axis1=1, axis2=2)[calibration.kinds]
+    floors = (floors + calibration.local_error**2)[nodes]
     stages = {"before": (before, before.variance)} if before else {}
     stages["after"] = after, _variance(calibration, after) + floors
     summary: dict[str, dict[str, Figures]] = {}

@@ -6,9 +6,9 @@ from scipy.interpolate import BSpline
 from scipy.linalg import solveh_banded
 
 from fauve.kernels.jit import Array
-from fauve.models.spectrum.terms.spline import KNOT_SPACING
 
-_STIFF_SPACING = 6 * KNOT_SPACING
+# In ln(wavelength). Ripples that are finer stay in the residuals, and are learnt as likely errors.
+_SPACING, _STIFF_SPACING = 0.015, 0.09
 
 # A weak pull between neighbouring terms carries the spline across gaps.
 _STIFFNESS = 1e-6
@@ -19,7 +19,7 @@ class Continuum:
 
     def __init__(self, axis: Array, setting: int | str, stiff: bool = False) -> None:
         if isinstance(setting, str):
-            pieces = round(np.ptp(axis) / (_STIFF_SPACING if stiff else KNOT_SPACING))
+            pieces = round(np.ptp(axis) / (_STIFF_SPACING if stiff else _SPACING))
             setting = 0 if setting == "scale" else max(pieces, 3)
         self.n_terms, degree = setting + 1, min(setting, 3)
         knots = np.pad(np.linspace(axis[0], axis[-1], self.n_terms - degree + 1), degree, "edge")

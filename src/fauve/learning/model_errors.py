@@ -10,6 +10,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.cluster.vq import kmeans2
 from scipy.spatial.distance import cdist
 
 from fauve.emulators.calibrated import FEWEST_NEIGHBOURS
@@ -27,6 +28,10 @@ _LEAST_NEAR = 70
 _MOST_STARS = 400
 _BORROWED = 10
 _MOST_VECTORS = 16
+
+# Each pixel's variance is drawn this far to the median. Otherwise the cores of deep lines, which
+# are steady in the references but not between instruments, would count for too much.
+_SHRINKAGE = 1 / 3
 
 # The scatter of a pixel that too few of a kind's stars cover, relative to the flux.
 _UNKNOWN_SCATTER = 1.0
@@ -67,11 +72,9 @@ class Kinds:
 
     def __init__(self, kernel: Kernel, points: Array) -> None:
         self.kernel, places = kernel, kernel.places(points)
-        count = int(np.clip(len(points) // _STARS_PER_KIND, 1, _MOST_KINDS))
-        self.centres = places[farthest_first(places, count)]
-        for _ in range(20):
-            kinds = self.of(points)
-            self.centres = np.array([places[kinds == k].mean(axis=0) for k in np.unique(kinds)])
+        most = min(len(np.unique(places, axis=0)), _MOST_KINDS)
+        count = int(np.clip(len(points) // _STARS_PER_KIND, 1, most))
+        self.centres = kmeans2(places, places[farthest_first(places, count)], 20, minit="matrix")[0]
 
     def of(self, points: Array) -> Array:
         """Return the kind of each of (n, d) points."""
@@ -104,15 +107,15 @@ def describe_errors(
     vectors, variance = _factors(left, measured, 1 / np.sum(means**2))
     noise = np.sum(weights * residuals.noise[rows] * measured, axis=0)
     variance = np.maximum(variance - noise, variance / 10)
+    covered = measured.sum(axis=0) >= max(_FEWEST_COVERING, _LEAST_COVERING * len(rows))
+    variance += _SHRINKAGE * (np.median(variance[covered | ~covered.any()]) - variance)
 
     level = np.abs(means.astype(np.float32) @ (residuals.models[rows] + expected[rows]))
     scatter = allowances.scatter * np.sqrt(variance) / np.maximum(level, np.median(level) / 10)
     for low, high, error in allowances.distrusted:
         inside = (pixels.axis > np.log(low)) & (pixels.axis < np.log(high))
         scatter[inside] = np.hypot(scatter[inside], error)
-    scatter[measured.sum(axis=0) < max(_FEWEST_COVERING, _LEAST_COVERING * len(rows))] = (
-        _UNKNOWN_SCATTER
-    )
+    scatter[~covered] = _UNKNOWN_SCATTER
 
     if allowances.offset:
         vectors[-1] = allowances.offset
@@ -138,10 +141,15 @@ def _diagonal(rest: Array) -> Array:
     return variance + (np.median(variance[variance > 0]) / 10 if variance.any() else 1e-12)
 
 
+def by_spread(kernel: Kernel) -> Kernel:
+    """Return the metric in which stars are neighbours, whose unit is a standard deviation."""
+    shortest = kernel.lengths[np.isfinite(kernel.spread)].min(initial=np.inf)
+    return replace(kernel, lengths=np.maximum(kernel.lengths / (_IRRELEVANT * shortest), 1))
+
+
 def log_neighbours(kernel: Kernel, nodes: Array, points: Array) -> Array:
     """Return ln of a smooth count of the stars near each node."""
-    shortest = kernel.lengths[np.isfinite(kernel.spread)].min(initial=np.inf)
-    metric = replace(kernel, lengths=np.maximum(kernel.lengths / (_IRRELEVANT * shortest), 1))
+    metric = by_spread(kernel)
     places = metric.places(points)
     sample = np.arange(0, len(points), -(-len(points) // 500))
     apart = cdist(places[sample], places, "sqeuclidean")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import lapack
+from scipy.ndimage import gaussian_filter1d
 from scipy.spatial.distance import cdist
 
 from fauve.grid.scattered import farthest_first
@@ -22,6 +23,11 @@ _CENTRES, _CENTRES_PER_PARAMETER = 300, 30
 # The lengths and the ridge are judged on this many stars, and this many patterns of their flux.
 _MOST_JUDGED, _PATTERNS = 500, 64
 _SWEEPS = 6
+
+RIDGES = 2.0 ** np.arange(-2, 9)
+"""A pixel's own ridge is one of these multiples of the kernel's."""
+
+_NEIGHBOURS = 1.5
 
 BAND = 512
 """Pixels that share each star's weight."""
@@ -83,32 +89,46 @@ def bands(n_pixels: int) -> list[slice]:
 
 
 def regress(
-    design: Array, values: Array, weights: Array, ridge: float, missing: Array | None = None
+    design: Array, values: Array, weights: Array, ridges: Array, missing: Array | None = None
 ) -> tuple[Array, Array]:
     """Fit (n, p) values with an (n, m) design, given each star's (n, bands) weights.
 
-    Returns the (m, p) coefficients, and what a fit that left each star out expects of it. Where
-    values are only stand-ins for `missing` ones, it gives better stand-ins.
+    Each pixel takes the likeliest of the `ridges`. Returns the (m, p) coefficients, and what a fit
+    that left each star out expects of it. Where values are only stand-ins for `missing` ones, it
+    gives better stand-ins.
     """
     coefficients = np.empty((design.shape[1], values.shape[1]), np.float32)
-    expected, single = np.empty_like(values), design.astype(np.float32)
+    expected = np.empty_like(values)
     for band, weight in zip(bands(values.shape[1]), weights.T, strict=True):
         rooted = design * np.sqrt(weight)[:, None]
-        influence = design @ _inverse(rooted.T @ rooted, ridge) * weight[:, None]
-        freedom = (1 - np.sum(design * influence, axis=1, keepdims=True)).astype(np.float32)
-        influence = influence.T.astype(np.float32)
-        coefficients[:, band] = influence @ values[:, band]
-        steps = (single @ coefficients[:, band] - values[:, band]) / freedom
+        power, axes = np.linalg.eigh(rooted.T @ rooted)
+        gains, rotated = 1 / (power[:, None] + ridges), design @ axes
+        freedom = np.float32(1 - weight[:, None] * (rotated**2 @ gains))
+        rotated, weight, some = np.float32(rotated), np.float32(weight), values[:, band]
+        weighted = rotated.T * weight
+        sums = weighted @ some
+        chosen = _likeliest(sums, weight @ some**2, gains, ridges, np.count_nonzero(weight))
+        gains, freedom = np.float32(gains)[:, chosen], freedom[:, chosen]
+        coefficients[:, band] = np.float32(axes) @ (gains * sums)
+        steps = (rotated @ (gains * sums) - some) / freedom
         if missing is not None:
             # Whole steps would overshoot where like stars lack the same pixel, and then diverge.
             gaps = steps * missing[:, band]
-            wanted, met = (
-                weight @ (gaps**2 * freedom),
-                weight @ (gaps * (gaps - single @ (influence @ gaps))),
-            )
-            steps += gaps * (np.clip(wanted / np.maximum(met, 1e-30), 0, 1) - 1)
-        expected[:, band] = values[:, band] + steps
+            met = weight @ gaps**2 - np.sum(gains * (weighted @ gaps) ** 2, axis=0)
+            share = weight @ (gaps**2 * freedom) / np.maximum(met, 1e-30)
+            steps += gaps * (share.clip(0, 1) - 1)
+        expected[:, band] = some + steps
     return coefficients, expected
+
+
+def _likeliest(sums: Array, squares: Array, gains: Array, ridges: Array, n_stars: int) -> Array:
+    """Return which ridge gives each pixel and its neighbours the highest marginal likelihood.
+
+    Most pixels hold no line, and a ridge that suits the lines would learn their noise as a slope.
+    """
+    left = np.maximum(squares - gains.T @ sums.astype(float) ** 2, 1e-6 * squares + 1e-30)
+    deviance = n_stars * np.log(left) - np.log(gains * ridges).sum(axis=0)[:, None]
+    return gaussian_filter1d(deviance, _NEIGHBOURS).argmin(axis=0)
 
 
 def _inverse(matrix: Array, diagonal: Array | float) -> Array:

@@ -1,7 +1,7 @@
 """How the reference spectra differ from the models, once all else is taken out of them.
 
-A spectrum's continuum, small shifts and outliers are judged against what the other stars lead one
-to expect, and that expectation depends on them in turn. So the two are found in alternate rounds.
+A spectrum's continuum, small shifts, rotation and outliers are judged against what the other stars
+lead one to expect, which depends on them in turn. So the two are found in alternate rounds.
 """
 
 from __future__ import annotations
@@ -15,8 +15,8 @@ from scipy.ndimage import median_filter
 from fauve.kernels.jit import Array
 from fauve.learning.continuum import Continuum
 from fauve.learning.references import References
-from fauve.learning.regression import Features, Kernel, bands, regress, tune
-from fauve.learning.velocities import fixed_pattern
+from fauve.learning.regression import RIDGES, Features, Kernel, bands, regress, tune
+from fauve.learning.velocities import fixed_pattern, rotating, widening
 from fauve.models.spectrum.settings import ModelSettings
 from fauve.spectra.resampling import Resampling
 
@@ -38,6 +38,9 @@ _OWN_FEATURES, _OWN_SIZE = 20, 0.5
 
 # No star counts for more than this many typical ones.
 _MOST_WEIGHT = 4.0
+
+# This share of the stars is taken not to rotate, and none by more than this many pixels.
+_SLOW, _FASTEST = 0.25, 10.0
 
 # Shifts that differ by less than this many pixels cannot show what is fixed in the observed frame.
 _LEAST_SHIFTS = 0.15
@@ -103,7 +106,7 @@ class Residuals:
         ]
         weights = self.weights() * trust[:, None]
         found, expected = regress(
-            np.hstack([shared, *own]), self.values, weights, self.kernel.ridge, missing
+            np.hstack([shared, *own]), self.values, weights, self.kernel.ridge * RIDGES, missing
         )
         return features, found[: shared.shape[1]], expected
 
@@ -122,24 +125,28 @@ class Residuals:
             axis: their (p,) ln(wavelength).
             levels: (n,) the flux that is 1 in the models' units, if no continuum is fitted.
             blurs: for each instrument that is coarser than the pixels, what smooths them to it.
-            settings: say which continuum is fitted, and whether velocities are.
+            settings: say which continuum is fitted, and whether velocity and rotation are.
         """
         (n, p), setting, moving = references.flux.shape, settings.continuum, settings.velocities
         self.values, self.noise = np.zeros((2, n, p), np.float32)
         self.measured = np.zeros((n, p), bool)
         self.variance, self.misfit = np.full(p, _FIRST_ERROR**2, np.float32), np.ones(n)
         expected, fixed = np.zeros((2, n, p), np.float32)
+        rotation, more = np.zeros((2, n))
         for lap in range(_ROUNDS):
             # What the stars' continua have in common must go into the models, or only a fit with
             # these very knots could take it out. So the first rounds have a stiff one.
             continuum = levels if setting is None else Continuum(axis, setting, lap < _ROUNDS // 2)
             for i in range(n):
                 model, blur = self.models[i] + expected[i], blurs[self.instruments[i]]
-                model = (model if blur is None else blur(model[None])[0]) + fixed[i]
-                misses = self._compare(i, references, continuum, model)
-                self.values[i] = expected[i] + (
-                    self._unshifted(i, misses, model) if moving else misses
-                )
+                model = rotating(model if blur is None else blur(model[None])[0], rotation[i])
+                misses = self._compare(i, references, continuum, model + fixed[i])
+                if moving:
+                    slope = np.gradient(model + fixed[i])
+                    misses -= slope * self._amount(i, slope, misses)
+                    more[i] = self._amount(i, widening(model), misses)
+                self.values[i] = expected[i] + misses * self.measured[i]
+            rotation = self._mend_rotation(rotation, rotation + more, expected)
             if not lap:
                 self._begin()
             if lap == _ROUNDS // 2:
@@ -191,11 +198,22 @@ class Residuals:
         limit = _OUTLIER_SIGMAS * np.sqrt(self.misfit[i] * (self.noise[i] + self.variance))
         return np.clip(flux / level - model, -limit, limit) * self.measured[i]
 
-    def _unshifted(self, i: int, misses: Array, model: Array) -> Array:
-        """Take out what an error in the velocity would explain."""
-        slope = np.gradient(model) * self.measured[i]
-        weighted = slope / (self.noise[i] + self.variance)
-        return misses - slope * (weighted @ misses) / (weighted @ slope + 1)
+    def _amount(self, i: int, shape: Array, misses: Array) -> float:
+        """Return how much of a shape there is in a star's misses."""
+        weighted = shape * self.measured[i] / (self.noise[i] + self.variance)
+        return float(weighted @ misses / (weighted @ shape + 1))
+
+    def _mend_rotation(self, rotation: Array, found: Array, expected: Array) -> Array:
+        """Return new (n,) squares of vsini in pixels, and take what they add out of `values`."""
+        # Lines that are too deep in the models pass for rotation, so the slower stars set its zero.
+        zeros = [
+            np.quantile(found[self.instruments == k], _SLOW) for k in np.unique(self.instruments)
+        ]
+        mended = np.clip(found - np.take(zeros, self.instruments), 0, _FASTEST**2)
+        for i in np.flatnonzero(mended != rotation):
+            slope = widening(rotating(self.models[i] + expected[i], rotation[i]))
+            self.values[i] -= (mended[i] - rotation[i]) * slope * self.measured[i]
+        return mended
 
     def _update_variances(self, left: Array) -> None:
         """Measure `misfit` and `variance` from (n, p) residuals, and cut the spikes off those."""

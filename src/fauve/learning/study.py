@@ -29,7 +29,7 @@ from fauve.learning.labels import (
     require_enough,
 )
 from fauve.learning.lessons import Lesson, Recipe
-from fauve.learning.model_errors import Allowances
+from fauve.learning.model_errors import Allowances, by_spread
 from fauve.models.spectrum.preparing.unstated import fill_unstated
 from fauve.spectra import Spectra
 
@@ -242,6 +242,8 @@ def _finished(lesson: Lesson, labels: Labels, wrong: Array, tried: Array, after:
     calibration = accuracy.with_floors(
         replace(grid.calibration, strangest=strangest), after[right], truth[right], weights, unaided
     )
+    places = map(by_spread(kernel).places, (points[right], grid.parameters))
+    calibration = accuracy.with_local_errors(calibration, after[right], truth[right], *places)
     calibration = replace(calibration, foreign_floor=foreign)
 
     velocities = known.velocities
@@ -255,7 +257,7 @@ def _finished(lesson: Lesson, labels: Labels, wrong: Array, tried: Array, after:
         "settings": {"lengths": kernel.lengths.tolist(), "ridge": kernel.ridge},
         "n_shared": int(np.count_nonzero(across)) * (foreign is not None),
         "accuracy": accuracy.summarise(
-            grid.names, calibration, lesson.kinds.of(points), truth, before, after
+            grid.names, calibration, grid.layout.nearest(points), truth, before, after
         ),
         "stars": accuracy.sample_of_stars(known.values, before, after),
     }

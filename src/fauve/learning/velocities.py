@@ -1,8 +1,9 @@
-"""Tell what moves with the stars from what stays in the observed frame."""
+"""How the stars move and rotate, and what stays in the observed frame."""
 
 import numpy as np
 from scipy import fft
 from scipy.ndimage import uniform_filter1d
+from scipy.special import j1
 
 from fauve.kernels.jit import Array
 from fauve.learning.references import References
@@ -13,7 +14,7 @@ _ROUNDS = 3
 
 # Where shifts make less than this share of a wave's power differ between stars, it cannot be told
 # in which frame the wave lies. It is then left to the stars.
-_LEAST_CONTRAST = 0.07
+_LEAST_CONTRAST = 0.03
 
 
 def _phases(shifts: Array, n_pixels: int) -> Array:
@@ -66,3 +67,16 @@ def fixed_pattern(residuals: Array, weights: Array, shifts: Array) -> Array:
     contrast = weights @ np.abs(centred) ** 2
     pattern = weights @ (waves * centred) * contrast / (contrast**2 + _LEAST_CONTRAST**2)
     return fft.irfft(pattern.astype(np.complex64) * phases.conj(), n_pixels)
+
+
+def rotating(flux: Array, square: float) -> Array:
+    """Broaden a spectrum as a uniform disc does, given the square of its vsini in pixels."""
+    if not square:
+        return flux
+    phase = np.pi * square**0.5 * np.maximum(np.arange(len(flux)), 1e-9) / len(flux)
+    return fft.idct(fft.dct(flux) * np.float32(2 * j1(phase) / phase))
+
+
+def widening(flux: Array) -> Array:
+    """Return about what `rotating` adds to a spectrum for each unit of the square."""
+    return np.pad(np.diff(flux, 2), 1) / 8

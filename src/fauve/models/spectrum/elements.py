@@ -33,7 +33,7 @@ _MARGINALISED = {
 }
 
 # Half of a vector's worth is claimed where elements explain this much of it for each part left.
-_HALF_CLAIMED = 0.05
+_HALF_CLAIMED = 0.2
 
 # Responses that are broader than the data by more than this would miss the lines' shapes.
 _BROADEST = 1.15
