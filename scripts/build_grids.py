@@ -32,8 +32,8 @@ OPTICAL_RESOLUTION = 2500
 OPTICAL_RANGE = 3780, 8930
 OPTICAL_ALPHAS = -0.2, 0.6
 
-# Across these temperatures the Balmer lines peak, and beyond them the labels' scale is doubtful.
-BALMER_MAXIMUM = 8000, 9000
+# Across these temperatures the Balmer lines peak, and the labels part from the literature's.
+BALMER_MAXIMUM = 7000, 9000
 
 # The reference stars are near, and most others are seen through more gas: Na D, and the diffuse
 # bands at 4429, 5780, 5797 and 6614 Angstrom. With this scatter, chi-square hardly

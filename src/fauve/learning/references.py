@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -146,8 +147,8 @@ def to_rest(
     )
     for i, (star, star_shifts) in enumerate(stars):
         usable = _usable(star)
-        for *ends, medium in _left_out(star, pixels, settings):
-            low, high = convert_medium(np.array(ends), medium, star.medium)
+        for excluded in _left_out(star, pixels, settings):
+            low, high = _in_medium(*excluded, star.medium)
             usable &= (star.wavelength < low) | (star.wavelength > high)
         star = replace(star, flux=np.where(usable, star.flux, np.nan))
         arms = [_moved(star.arm(a), shift, pixels) for a, shift in enumerate(star_shifts)]
@@ -156,6 +157,11 @@ def to_rest(
             units[i] = np.median(np.abs(merged[0, measured])) or 1
         flux[i], noise[i] = merged[0] / units[i], np.nan_to_num(merged[1]) / units[i] ** 2
     return References(flux, units, noise, np.concatenate([s[:, 0] for s in shifts]) / pixels.step)
+
+
+@lru_cache
+def _in_medium(low: float, high: float, own: str | None, medium: str | None) -> Array:
+    return convert_medium(np.array([low, high]), own, medium)
 
 
 def _left_out(

@@ -103,13 +103,13 @@ def regress(
         rooted = design * np.sqrt(weight)[:, None]
         power, axes = np.linalg.eigh(rooted.T @ rooted)
         gains, rotated = 1 / (power[:, None] + ridges), design @ axes
-        freedom = np.float32(1 - weight[:, None] * (rotated**2 @ gains))
-        rotated, weight, some = np.float32(rotated), np.float32(weight), values[:, band]
+        freedom, count = 1 - weight[:, None] * (rotated**2 @ gains), int(np.sum(weight > 0))
+        rotated, weight, some = rotated.astype("f4"), weight.astype("f4"), values[:, band]
         weighted = rotated.T * weight
         sums = weighted @ some
-        chosen = _likeliest(sums, weight @ some**2, gains, ridges, np.count_nonzero(weight))
-        gains, freedom = np.float32(gains)[:, chosen], freedom[:, chosen]
-        coefficients[:, band] = np.float32(axes) @ (gains * sums)
+        chosen = _likeliest(sums, weight @ some**2, gains, ridges, count)
+        gains, freedom = gains.astype("f4")[:, chosen], freedom.astype("f4")[:, chosen]
+        coefficients[:, band] = axes.astype("f4") @ (gains * sums)
         steps = (rotated @ (gains * sums) - some) / freedom
         if missing is not None:
             # Whole steps would overshoot where like stars lack the same pixel, and then diverge.

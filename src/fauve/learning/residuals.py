@@ -16,7 +16,7 @@ from fauve.kernels.jit import Array
 from fauve.learning.continuum import Continuum
 from fauve.learning.references import References
 from fauve.learning.regression import RIDGES, Features, Kernel, bands, regress, tune
-from fauve.learning.velocities import fixed_pattern, rotating, widening
+from fauve.learning.velocities import FASTEST, fixed_pattern, rotating, widening
 from fauve.models.spectrum.settings import ModelSettings
 from fauve.spectra.resampling import Resampling
 
@@ -39,8 +39,8 @@ _OWN_FEATURES, _OWN_SIZE = 20, 0.5
 # No star counts for more than this many typical ones.
 _MOST_WEIGHT = 4.0
 
-# This share of the stars is taken not to rotate, and none by more than this many pixels.
-_SLOW, _FASTEST = 0.25, 10.0
+# This share of each instrument's stars is taken not to rotate.
+_SLOW = 0.25
 
 # Shifts that differ by less than this many pixels cannot show what is fixed in the observed frame.
 _LEAST_SHIFTS = 0.15
@@ -209,7 +209,7 @@ class Residuals:
         zeros = [
             np.quantile(found[self.instruments == k], _SLOW) for k in np.unique(self.instruments)
         ]
-        mended = np.clip(found - np.take(zeros, self.instruments), 0, _FASTEST**2)
+        mended = np.clip(found - np.take(zeros, self.instruments), 0, FASTEST**2)
         for i in np.flatnonzero(mended != rotation):
             slope = widening(rotating(self.models[i] + expected[i], rotation[i]))
             self.values[i] -= (mended[i] - rotation[i]) * slope * self.measured[i]

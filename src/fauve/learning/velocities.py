@@ -2,7 +2,7 @@
 
 import numpy as np
 from scipy import fft
-from scipy.ndimage import uniform_filter1d
+from scipy.ndimage import convolve1d, uniform_filter1d
 from scipy.special import j1
 
 from fauve.kernels.jit import Array
@@ -15,6 +15,11 @@ _ROUNDS = 3
 # Where shifts make less than this share of a wave's power differ between stars, it cannot be told
 # in which frame the wave lies. It is then left to the stars.
 _LEAST_CONTRAST = 0.03
+
+FASTEST = 10.0
+"""The greatest vsini in pixels that `rotating` is made for."""
+
+_TAPS = 41
 
 
 def _phases(shifts: Array, n_pixels: int) -> Array:
@@ -73,8 +78,9 @@ def rotating(flux: Array, square: float) -> Array:
     """Broaden a spectrum as a uniform disc does, given the square of its vsini in pixels."""
     if not square:
         return flux
-    phase = np.pi * square**0.5 * np.maximum(np.arange(len(flux)), 1e-9) / len(flux)
-    return fft.idct(fft.dct(flux) * np.float32(2 * j1(phase) / phase))
+    phase = 2 * np.pi * square**0.5 * np.maximum(fft.rfftfreq(_TAPS), 1e-9)
+    taps = fft.fftshift(fft.irfft(2 * j1(phase) / phase, _TAPS))
+    return convolve1d(flux, taps, mode="nearest")
 
 
 def widening(flux: Array) -> Array:
