@@ -165,10 +165,29 @@ def whole():
     return stars, real_stars.held_out(grids, folds[rows])
 
 
+def metal_poor_dwarfs(title, stars, fit):
+    """Print the bias in [M/H] of the dwarfs from -1 to -0.6, and how their errors hold."""
+    _, logg, mh = stars.labels.T
+    rows = (logg > 3.5) & (mh >= -1) & (mh <= -0.6)
+    for snr in SNRS:
+        result = fit(stars.observe(stars.flux, snr))
+        misses, errors = (result["mh"] - mh)[rows], result["mh_error"][rows]
+        figures = f"{np.median(misses):+.2f}; {np.sum(np.abs(misses) < errors)}"
+        show(
+            f"{title}, T6, {rows.sum()} dwarfs at S/N {snr}: bias; covered; wrong",
+            f"{figures}; {wrong(result, stars.labels)[rows].sum()}",
+        )
+
+
 def main():
     for title, prepare in {"Ca II": window, "R = 1800": whole}.items():
         stars, fit = prepare()
         tabulate(f"{title}, {len(stars.labels)} stars", stars, fit)
+    metal_poor_dwarfs(title, stars, fit)
+    # So few have the Ca II window that those of all the folds are scored.
+    folds, rows = real_stars.folds_of(), real_stars.indo_us()[2]
+    grids = {fold: real_stars.calibrate_on(folds != fold) for fold in np.unique(folds)}
+    metal_poor_dwarfs("Ca II", near_ca_ii(rows), real_stars.held_out(grids, folds[rows]))
 
 
 if __name__ == "__main__":
