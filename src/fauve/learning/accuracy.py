@@ -11,8 +11,7 @@ from fauve.grid.calibration import Calibration
 from fauve.kernels.jit import Array
 from fauve.learning.fits import Fits
 from fauve.learning.labels import FEWEST_STARS
-
-ONE_SIGMA = 0.6827
+from fauve.likelihood.simulation import ONE_SIGMA
 
 # A fit is poor if its nuisance amplitudes are larger than those of this share of the references,
 # and than the least that chance alone could hardly give.

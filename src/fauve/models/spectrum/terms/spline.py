@@ -14,8 +14,8 @@ from fauve.kernels.jit import LANES, Array, Real, aligned, padded, step
 from fauve.kernels.products import gram
 from fauve.kernels.vectors import fill, load, total
 
-KNOT_SPACING = 0.015
-"""In ln(wavelength). For LAMOST, half of this gains nothing and twice it spoils A stars."""
+KNOT_SPACING = 0.01
+"""In ln(wavelength). Wider pieces cannot follow a flux calibration across Ca II K's wings."""
 
 # The likely change from one knot to the next, as a share of the flux. It carries them across gaps.
 _LIKELY_CHANGE = 0.08
