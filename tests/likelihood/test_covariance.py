@@ -35,10 +35,11 @@ def test_the_error_matrix_inverts_the_free_block_with_its_priors(design, rng, in
     np.testing.assert_allclose(invert(design, precision, fixed), expected, atol=1e-15)
 
 
-def test_the_first_rows_can_be_had_alone(design):
+@pytest.mark.parametrize("first", [0, 2])
+def test_some_rows_can_be_had_alone(design, first):
     nothing = np.zeros((2, 5))
-    rows = error_matrix(curvature(design), nothing, nothing != 0, 2)
-    np.testing.assert_allclose(rows, np.linalg.inv(curvature(design))[:, :2])
+    rows = error_matrix(curvature(design), nothing, nothing != 0, 2, first)
+    np.testing.assert_allclose(rows, np.linalg.inv(curvature(design))[:, first : first + 2, first:])
 
 
 @pytest.mark.parametrize("invert", [by_cholesky, error_matrix_by_svd])

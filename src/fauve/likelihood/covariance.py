@@ -12,15 +12,15 @@ _SMALLEST_SINGULAR_VALUE = 1e-10
 
 
 def error_matrix(
-    curvature: Array, precision: Array, fixed: Array, n_wanted: int | None = None
+    curvature: Array, precision: Array, fixed: Array, n_wanted: int | None = None, first: int = 0
 ) -> Array:
     """Invert (n, m, m) curvatures, with (n, m) prior precisions added (Equation 21).
 
-    Returns the first `n_wanted` rows, as (n, n_wanted, m). A fixed parameter has no variance, and
-    one that the data do not determine has an infinite one.
+    Returns `n_wanted` rows and all the columns, both from the `first` on. A fixed parameter has no
+    variance, and one that the data do not determine has an infinite one.
     """
     n, m = precision.shape
-    inverse = np.empty((n, m if n_wanted is None else n_wanted, m))
+    inverse = np.empty((n, m - first if n_wanted is None else n_wanted, m - first))
     curvature, precision, fixed = map(np.ascontiguousarray, (curvature, precision, fixed))
     _invert(curvature, precision, fixed, np.empty((m, m)), inverse)
     return inverse
@@ -95,13 +95,14 @@ def _invert(
     curvature: Array, precision: Array, fixed: Array, factor: Array, inverse: Array
 ) -> None:
     m = curvature.shape[1]
+    first = m - inverse.shape[2]
     for i in range(len(curvature)):
         for j in range(m):
             for k in range(j + 1):
                 factor[j, k] = 0.0 if fixed[i, j] or fixed[i, k] else curvature[i, j, k]
             factor[j, j] += 0.0 if fixed[i, j] else precision[i, j]
         factorise(factor, m)
-        invert(factor, inverse[i])
+        invert(factor[first:, first:], inverse[i])
         for j in range(inverse.shape[1]):
-            if factor[j, j] == 0 and not fixed[i, j]:
+            if factor[first + j, first + j] == 0 and not fixed[i, first + j]:
                 inverse[i, j, j] = np.inf

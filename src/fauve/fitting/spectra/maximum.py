@@ -55,7 +55,9 @@ def search_from(
         best.update(some, minimise(problem, start, limits, rows=some, stopping=last))
 
     problem.settle(np.arange(problem.n_rows), best.parameters, refit, best.curvature)
-    if len(rough := np.flatnonzero(unfinished)):
+    # Where elements are still to be fitted, this is only their start.
+    is_start = bool(settings.elements)
+    if len(rough := np.flatnonzero(unfinished)) and not is_start:
         refit(rough)
         # Their indices were judged before the search had ended.
         refit(rough[problem.lift_priors(rough, best.parameters[rough], best.curvature[rough])])
@@ -66,8 +68,7 @@ def search_from(
         search = {name: getattr(settings, name) for name in ("seed", "starts", "steps")}
         best = optimise(problem, start, constraints, settings.optimiser, record=record, **search)
     from_residuals = settings.errors == "sandwich"
-    # Where elements are still to be fitted, this is only their start.
-    covariance = propagate(problem, best, from_residuals, rough=bool(settings.elements))
+    covariance = propagate(problem, best, from_residuals, rough=is_start)
     flags: Array = np.where(best.converged, 0, int(Flag.NOT_CONVERGED)) | record.flags
     flags[_rivalled(problem, rows, tried, winners, covariance.total)] |= int(Flag.SECOND_SOLUTION)
     priors = Constraints(*(array[:, :r] for array in constraints)).penalty(best.parameters[:, :r])

@@ -8,7 +8,7 @@ from fauve.emulators.synthetic import smoothed
 from fauve.errors import FauveError
 from fauve.grid import Grid
 from fauve.grid.responses import ALPHA_ELEMENTS, IRON, MICROTURBULENCE, Responses, bend, ratio_name
-from fauve.kernels.jit import Array, kernel
+from fauve.kernels.jit import Array, step
 from fauve.likelihood.covariance import error_matrix
 from fauve.likelihood.model import Constraints
 from fauve.likelihood.parameters import Parameter
@@ -196,8 +196,9 @@ class ElementProblem(Problem):
 
     def normal_equations(self, rows: Array, parameters: Array) -> Array:
         systems, included = super().normal_equations(rows, parameters), self._included[rows]
-        for sides in (systems, systems.mT):
-            _subtract(included, self._lowered, sides)
+        _subtract(included, self._lowered, systems)
+        systems = systems.mT.copy()  # Columns are slow to work on in place.
+        _subtract(included, self._lowered, systems)
         r, e = self.n_reported, len(self.elements)
         offsets = self.offsets(rows, parameters)[:, :e]
         uphill = _times(self._to_offsets[:e, :r].T, pull := self.precision[rows] * offsets)
@@ -219,7 +220,7 @@ class ElementProblem(Problem):
         return super().misfit(rows, parameters) + self.penalty(rows, parameters)
 
 
-@kernel
+@step
 def _subtract(included: Array, sources: Array, derivatives: Array) -> None:
     """Take from each of m rows of derivatives what (k, s, m) `included` gives it of s `sources`.
 

@@ -200,8 +200,8 @@ class Problem(Model):
             return np.zeros(len(rows), bool)
         if curvature is None:
             curvature = self.normal_equations(rows, parameters)[:, :-1, :-1]
-        inverse = error_matrix(curvature, limits.precision, limits.fixed, columns[-1] + 1)
-        values, errors = self.free_indices(rows, parameters, inverse[:, columns, columns])
+        inverse = error_matrix(curvature, limits.precision, limits.fixed, len(columns), columns[0])
+        values, errors = self.free_indices(rows, parameters, np.diagonal(inverse, axis1=1, axis2=2))
         values = np.where(
             [self.table.parameters[j].index == "either" for j in columns], np.abs(values), values
         )
