@@ -107,7 +107,7 @@ def test_replacing_one_field_keeps_the_others():
         ({"arms": (1, 2)}, "add up"),
         ({"ids": ["a"]}, "ids has shape"),
         ({"correlation": [0.9]}, "not a valid covariance"),
-        ({"mask": np.ones(4, int), "mask_bits": -1}, "sum of bits"),
+        ({"mask": np.ones(4, int), "mask_bits": -1}, "mask_bits is -1"),
     ],
 )
 def test_a_wrong_field_is_named(fields, message):

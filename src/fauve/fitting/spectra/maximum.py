@@ -54,13 +54,15 @@ def search_from(
         start, limits, unfinished[some] = best.parameters[some], constraints.select(some), False
         best.update(some, minimise(problem, start, limits, rows=some, stopping=last))
 
-    problem.settle(np.arange(problem.n_rows), best.parameters, refit, best.curvature)
+    problem.settle(np.arange(problem.n_rows), best.parameters, refit, best.curvature, rough=is_real)
     # Where elements are still to be fitted, this is only their start.
     is_start = bool(settings.elements)
     if len(rough := np.flatnonzero(unfinished)) and not is_start:
         refit(rough)
-        # Their indices were judged before the search had ended.
-        refit(rough[problem.lift_priors(rough, best.parameters[rough], best.curvature[rough])])
+        lifted = rough[problem.lift_priors(rough, best.parameters[rough], best.curvature[rough])]
+        if len(lifted):
+            refit(lifted)
+            problem.settle(lifted, best.parameters, refit, best.curvature)
     record, sampling = Record(settings.keep_path), settings.optimiser == "mcmc"
     if settings.optimiser != "lm" or settings.starts > 1 or settings.steps or settings.keep_path:
         # The chosen optimiser runs from the first guess, now that the weights are final.

@@ -22,8 +22,8 @@ Source = Callable[[Arm, Array, Array], Array]
 _MOST_REVIEWS = 4
 
 # The prior of an index is made this many times wider where the data are this many sigmas from it.
-# Lifting one wrongly only widens the errors.
-_LIFTED, _REJECTED_SIGMAS = 100.0, 2.0
+# That is for good, so it takes more while the search is still rough.
+_LIFTED, _REJECTED_SIGMAS, _REJECTED_SIGMAS_IF_ROUGH = 100.0, 2.0, 3.0
 
 # The data say nothing of an index if they lower its variance by less than this share.
 _LEAST_LEARNT = 1e-6
@@ -168,28 +168,32 @@ class Problem(Model):
         parameters: Array,
         refit: Callable[[Array], None],
         curvature: Array | None = None,
+        rough: bool = False,
     ) -> None:
         """Review the weights of some rows, and have `refit` update (n, m) parameters, in turn.
 
-        An (n, m, m) `curvature` that it updates too spares an evaluation.
+        An (n, m, m) `curvature` that it updates too spares an evaluation. The parameters may
+        come from a `rough` search.
         """
         if len(moved := rows[self.classify(rows, parameters[rows])]):
             parameters[moved[:, None], self.table.columns(self.arms[0].prepared.amplitudes)] = 0
             refit(moved)
         rows = rows[self.unsettled()[rows]]
         n_parameters = (self.size - len(self.arms[0].prepared.amplitudes)) / len(self.arms)
-        for _ in range(_MOST_REVIEWS):
+        for turn in range(_MOST_REVIEWS):
             if not len(rows):
                 break
-            here = parameters[rows]
-            changed = self.lift_priors(rows, here, None if curvature is None else curvature[rows])
+            here, bend = parameters[rows], None if curvature is None else curvature[rows]
+            changed = self.lift_priors(rows, here, bend, rough and not turn)
             for arm in self.arms:
                 fitted = self.predict(arm, rows, here)
                 changed |= arm.review(rows, fitted, self.shifts(arm, here), n_parameters)
             if len(rows := rows[changed]):
                 refit(rows)
 
-    def lift_priors(self, rows: Array, parameters: Array, curvature: Array | None) -> Array:
+    def lift_priors(
+        self, rows: Array, parameters: Array, curvature: Array | None, rough: bool = False
+    ) -> Array:
         """Free the indices whose priors the data reject. Tell which of the rows had any."""
         columns, sizes, limits = (
             self.table.indices,
@@ -206,7 +210,8 @@ class Problem(Model):
             [self.table.parameters[j].index == "either" for j in columns], np.abs(values), values
         )
         precision, lifted = limits.precision[:, columns], (_LIFTED * sizes) ** -2
-        rejected = (values > _REJECTED_SIGMAS * np.hypot(errors, sizes)) & (precision > lifted)
+        sigmas = _REJECTED_SIGMAS_IF_ROUGH if rough else _REJECTED_SIGMAS
+        rejected = (values > sigmas * np.hypot(errors, sizes)) & (precision > lifted)
         self.constraints.precision[rows[:, None], columns] = np.where(rejected, lifted, precision)
         return np.count_nonzero(rejected, axis=1) > 0
 
