@@ -42,7 +42,7 @@ def command(*arguments):
     words = [sys.executable, "-c", MEASURED, *map(str, arguments)]
     peak = subprocess.run(words, capture_output=True, text=True, check=True).stdout
     cpu = sum(os.times()[2:4]) - sum(before[2:4])
-    return time.perf_counter() - started, cpu, int(peak) / 1024
+    return time.perf_counter() - started, cpu, int(peak.split()[-1]) / 1024
 
 
 def fit(source, *options):

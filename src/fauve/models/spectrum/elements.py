@@ -99,7 +99,7 @@ class ElementProblem(Problem):
             self._lowered, included = np.r_[self._extra, metals], np.vstack([included, iron])
         self._included = np.tile(included, (n, 1, 1))
         self.coefficients = np.zeros((n, len(extra), *self.responses.shapes.shape[2:]), np.float32)
-        self._zero, self._pivot, self.errors = np.zeros((3, n, len(extra)))
+        self._zero, self._pivot, self._bent, self.errors = np.zeros((4, n, len(extra)))
 
     def start(self, fitted: Array) -> Array:
         """Anchor all the rows at their fits without elements, and return those as (n, m) values."""
@@ -122,6 +122,7 @@ class ElementProblem(Problem):
         # A star with more [alpha/Fe] than the responses' models is further along their curves.
         self._pivot[:] = _times(self._enhancement, parameters)
         self._pivot -= local.alpha[:, None] * self._enhancement.sum(axis=1)
+        self._bent[:] = bend(self._pivot, self._moved)[0]
 
     def claim_vectors(self, parameters: Array, curvature: Array) -> None:
         """Count what looks like an element in the emulator's vectors as part of that element.
@@ -177,11 +178,11 @@ class ElementProblem(Problem):
 
     def changes(self, rows: Array, parameters: Array) -> Array:
         """Return `Request.responses`."""
-        added, pivot = (
-            self._asked(rows, parameters)[:, self._extra] - self._zero[rows],
-            self._pivot[rows],
-        )
-        (bent, slope), (before, _) = (bend(x, self._moved) for x in (pivot + added, pivot))
+        return self._changes(rows, self._asked(rows, parameters))
+
+    def _changes(self, rows: Array, asked: Array) -> Array:
+        added, before = asked[:, self._extra] - self._zero[rows], self._bent[rows]
+        bent, slope = bend(self._pivot[rows] + added, self._moved)
         weights = np.stack([added, bent - before, np.ones_like(slope), slope], axis=2, dtype="f4")
         return weights.reshape(*added.shape, 2, 2) @ self.coefficients[rows]
 
@@ -191,8 +192,8 @@ class ElementProblem(Problem):
         return asked
 
     def _request(self, arm: Arm, rows: Array, parameters: Array) -> Request:
-        plain = super()._request(arm, rows, self._asked(rows, parameters))
-        return plain._replace(responses=self.changes(rows, parameters))
+        asked = self._asked(rows, parameters)
+        return super()._request(arm, rows, asked)._replace(responses=self._changes(rows, asked))
 
     def normal_equations(self, rows: Array, parameters: Array) -> Array:
         systems, included = super().normal_equations(rows, parameters), self._included[rows]
@@ -231,9 +232,8 @@ def _subtract(included: Array, sources: Array, derivatives: Array) -> None:
             taken = derivatives[i, sources[j]]
             for row in range(included.shape[2]):
                 share, left = included[i, j, row], derivatives[i, row]
-                if share != 0:
-                    for p in range(len(left)):
-                        left[p] -= share * taken[p]
+                for p in range(len(left) if share else 0):
+                    left[p] -= share * taken[p]
 
 
 def _times(matrices: Array, vectors: Array) -> Array:
