@@ -189,11 +189,12 @@ def forecast(
         raise FauveError(f"snr is {snr!r}; give a positive number up to {HIGHEST_SNR:g}")
     given = dict(star or {})
     grid, template = choose_instrument(grid, like, pixels, window, reading)
-    # A star that is said to be broadened is fitted so, as one that moves is for rotation anyway.
-    named = ["broadening"] + ["vsini"] * bool(
-        given.get("broadening") or not settings.get("rv", True)
-    )
-    fitter = Fitter(grid, **{name: True for name in named if given.get(name)} | settings)
+    # A star that is said to be broadened is fitted so. With a velocity and no other broadening,
+    # the default already fits rotation, and also doubts the resolution, as a real fit would.
+    broadened = {name: True for name in ("vsini", "broadening") if given.get(name)}
+    if settings.get("rv", True) and "broadening" not in broadened:
+        broadened.pop("vsini", None)
+    fitter = Fitter(grid, **broadened | settings)
     truth = _whole_star(fitter, given)
     at_rest = {"rv": 0.0} if fitter.settings.velocities else {}
     model = fitter.predict(at_rest | truth, template)

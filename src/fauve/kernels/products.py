@@ -96,7 +96,9 @@ def combine_one(weights: Array, source: Array, stride: int, out: Array) -> None:
 
 
 @step
-def dot_tile(left: tuple[Array, ...], right: tuple[Array, ...], out: Array, i: int, j: int) -> None:
+def _dot_tile(
+    left: tuple[Array, ...], right: tuple[Array, ...], out: Array, i: int, j: int
+) -> None:
     """Store the dot products of four rows with `TILE_COLUMNS` from out[i, j] on, where they fit."""
     zero = left[0].dtype.type(0)
     a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = c0 = c1 = c2 = c3 = d0 = d1 = d2 = d3 = zero
@@ -128,7 +130,7 @@ def inner(left: Array, right: Array, out: Array) -> None:
     """Set out (m, k) = left (m, n_pixels) @ right (k, n_pixels).T."""
     for i in range(0, len(left), TILE):
         for j in range(0, len(right), TILE_COLUMNS):
-            dot_tile(four_rows(left, i), four_rows(right, j), out, i, j)
+            _dot_tile(four_rows(left, i), four_rows(right, j), out, i, j)
 
 
 @step
@@ -136,7 +138,7 @@ def gram(rows: Array, out: Array) -> None:
     """Set out (m, m) = rows (m, n_pixels) @ rows.T."""
     for i in range(0, len(rows), TILE):
         for j in range(0, min(i + TILE, len(rows)), TILE_COLUMNS):
-            dot_tile(four_rows(rows, i), four_rows(rows, j), out, i, j)
+            _dot_tile(four_rows(rows, i), four_rows(rows, j), out, i, j)
     for i in range(len(rows)):
         for j in range(i):
             out[j, i] = out[i, j]

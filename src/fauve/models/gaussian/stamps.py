@@ -80,4 +80,5 @@ def _load_one(values: Array, weights: Array, poisson: bool, stamps: Stamps, i: i
 
 @step
 def _usable(value: float, weight: float) -> float:
+    """Taking the weight as an argument spares the loop a masked load."""
     return weight if abs(value) < np.inf else 0.0

@@ -147,7 +147,7 @@ def interpolate(row: Array, index: Array, weights: Array, out: Array) -> None:
 def interpolate_across(
     table: Array, index: Array, weights: Array, starts: Array, out: Array
 ) -> None:
-    """Do so for 16 rows that are the columns of a table, which takes a third of the time."""
+    """Do so for 16 rows that are the columns of a table, which takes about half the time."""
     for lane in range(LANES):
         starts[lane] = lane * out.shape[1]
     for p in range(0, out.shape[1], 4):
